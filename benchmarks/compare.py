@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.harness import Scoreboard
-from stallmap.analysis.compare import Outcome
-from stallmap.analysis.compare.series import Measured, Series
+from stallmap.model.measure import Measured, Series
+from stallmap.topics.compare.analysis import Outcome
 
 STEP_NS = 100e6
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import stallmap
 from benchmarks.harness import Scoreboard, workspace
-from stallmap.io.presto_layout import RUN_COLUMNS
+from stallmap.topics.strategies.layout import RUN_COLUMNS
 
 PRESTO_CPU_S = 121
 """For 1,050 rows. Its analysis runs only on pandas 1.1, so it cannot be timed in the same run."""

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import stallmap
 from benchmarks.harness import CORPUS, Scoreboard
-from stallmap.diagnosis.replay.job import MOST_ERROR
-from stallmap.diagnosis.replay.summary import summaries
+from stallmap.topics.replay.job.job import MOST_ERROR
+from stallmap.topics.replay.summary import summaries
 
 PUBLISHED = {"trace-AR": ("straggler", 0, None), "trace-ST": ("imbalance", None, 3)}
 

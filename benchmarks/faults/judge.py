@@ -5,7 +5,7 @@ from pathlib import Path
 import stallmap
 from benchmarks.faults.cases import HOTSPOT, JOBS, Case
 from benchmarks.harness import Scoreboard
-from stallmap.analysis.machine_load import machine_load
+from stallmap.topics.machine.analysis import machine_load
 
 TOLERANCE = 0.05
 

@@ -13,7 +13,7 @@ import stallmap
 from benchmarks import ranking
 from benchmarks.features import generate
 from benchmarks.harness import STALLMAP, Scoreboard, measure, workspace
-from stallmap.model.feature_names import split_column
+from stallmap.topics.features.names import split_column
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stallmap.analysis.features.table import FeatureTable
-from stallmap.model.feature_names import OP_MEASURES
+from stallmap.topics.features.analysis.table import FeatureTable
+from stallmap.topics.features.names import OP_MEASURES
 
 Workload = Mapping[str, tuple[int, float]]
 """Each name's calls and mean microseconds. Names that start with `cu` are API calls."""

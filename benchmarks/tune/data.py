@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import ROOT, workspace
-from stallmap.api.tune import Pipeline, pipeline_in_file
+from stallmap.tune.pipeline import Pipeline, pipeline_in_file
 
 
 @dataclass(frozen=True)

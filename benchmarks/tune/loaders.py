@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import ROOT, Scoreboard, workspace
 from benchmarks.tune.data import Example
-from stallmap.api.tune import tune_pipeline
+from stallmap.tune.pipeline import tune_pipeline
 
 GRAIN = "grain==0.2.19"
 IMAGE_TARGETS = {"DataLoader, online": 8.0}

@@ -9,9 +9,9 @@ import polars as pl
 from benchmarks.harness import Scoreboard, workspace
 from benchmarks.tune.data import Example
 from benchmarks.tune.timing import race
-from stallmap.api.tune import tune_pipeline
-from stallmap.api.tuning import Tuning
+from stallmap.tune.pipeline import tune_pipeline
 from stallmap.tune.search.tables import KEY
+from stallmap.tune.tuning import Tuning
 
 
 def run(example: Example, board: Scoreboard) -> None:

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from benchmarks.compare import Job, rate
-from stallmap.analysis.compare.noise import noise_between
-from stallmap.analysis.compare.steady import steady_steps
-from stallmap.analysis.compare.student import false_discovery_rates, two_sided_p
+from stallmap.topics.compare.analysis.noise import noise_between
+from stallmap.topics.compare.analysis.steady import steady_steps
+from stallmap.topics.compare.analysis.student import false_discovery_rates, two_sided_p
 
 
 @pytest.mark.parametrize(

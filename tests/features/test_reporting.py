@@ -5,7 +5,7 @@ import pytest
 
 import stallmap
 from benchmarks.features import generate
-from stallmap.analysis.kernel_names import brief_name, brief_names
+from stallmap.report.kernel_names import brief_name, brief_names
 
 BALANCED = {
     "a(int)": (100, 400),

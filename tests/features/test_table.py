@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import stallmap
 from stallmap import FeatureTable, Filling, UsageError
-from stallmap.model.feature_names import guess_group
+from stallmap.topics.features.names import guess_group
 
 GAP = np.nan
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stallmap
-from stallmap.api.assembly import assemble
+from stallmap.ingest.assembly import assemble
 from stallmap.model.reading import Reading
 from tests.queues import pipelines as made
 from tests.queues.pipelines import DRY, FULL, Node, chain, operator, write_pipeline

@@ -8,11 +8,11 @@ import threading
 import pytest
 
 import stallmap
-from stallmap.analysis.machine_load import machine_load, over_time
-from stallmap.io import machine
+from stallmap.record import machine
 from stallmap.record.counter_log import CounterLog
 from stallmap.report.blocks import Chart, Stats, Table, Text
-from stallmap.report.sections import counters
+from stallmap.topics.machine import section as counters
+from stallmap.topics.machine.analysis import machine_load, over_time
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import stallmap
-from stallmap.diagnosis.replay.summary import summaries
+from stallmap.topics.replay.summary import summaries
 
 pytestmark = pytest.mark.corpus
 

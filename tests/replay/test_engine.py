@@ -5,11 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stallmap
-from stallmap.diagnosis.replay.engine import DROPPED, Graph
-from stallmap.diagnosis.replay.rank_graph import RankGraph
-from stallmap.diagnosis.replay.summary import summaries
-from stallmap.diagnosis.replay.trials import replay, replay_of
-from stallmap.report.sections.replay import sections
+from stallmap.model.trace import Reducer
+from stallmap.topics.replay.analysis import replay, replay_of
+from stallmap.topics.replay.graph.rank_graph import RankGraph
+from stallmap.topics.replay.job.engine import DROPPED, Graph
+from stallmap.topics.replay.section import sections
+from stallmap.topics.replay.summary import summaries
 from tests.replay.simulation import Cluster
 
 
@@ -57,11 +58,15 @@ def random_job(seed, ranks=2):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_program_replays_to_its_recording_at_any_grain(seed, tmp_path):
     run = stallmap.load(random_job(seed).save(tmp_path))
-    lengths = []
+    lengths, tasks = [], []
     for grain in (1, 1000):
-        found = replay_of(run, run.reduce(lambda t, grain=grain: RankGraph(t, grain).tables()))
+        found = replay_of(
+            run, run.reduce(Reducer(lambda t, grain=grain: RankGraph(t, grain).tables()))
+        )
         assert found.job.error < 0.005
         lengths.append(found.job.replayed_steps)
+        tasks.append(found.job.tasks.height)
+    assert tasks[0] > 1.2 * tasks[1]
     assert lengths[0] == pytest.approx(lengths[1], rel=1e-3)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import stallmap
 from stallmap.report.blocks import Chart, Table
-from stallmap.report.sections.replay import MOST_RANKS, sections
+from stallmap.topics.replay.section import MOST_RANKS, sections
 from tests.replay.simulation import Cluster
 
 SIZE = 3 << 22

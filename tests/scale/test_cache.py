@@ -6,8 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import stallmap
-from stallmap.api import finished, loading
-from stallmap.api.ingest import task
+from stallmap.ingest import intake
 from stallmap.io import store
 
 
@@ -25,8 +24,8 @@ def trace(job, tmp_path):
 @pytest.fixture
 def parses(monkeypatch):
     """The files that were parsed, and not taken from the cache."""
-    seen, parse = [], task.parse
-    monkeypatch.setattr(task, "parse", lambda *given: seen.append(given[0].name) or parse(*given))
+    seen, parse = [], intake.parse
+    monkeypatch.setattr(intake, "parse", lambda *given: seen.append(given[0].name) or parse(*given))
     return seen
 
 
@@ -74,20 +73,6 @@ def test_it_is_trimmed_to_its_size_and_spans_still_load(cache, job):
     assert 0 < sum(file.stat().st_size for file in cache.glob("*/*")) <= 400_000
     assert (cache / "not ours").exists()
     assert_frame_equal(cached.spans, stallmap.load(job, cache=False).spans)
-
-
-def test_a_finished_report_is_reused_until_an_input_changes(cache, cli, job, trace, monkeypatch):
-    loads, load = [], loading.load
-    monkeypatch.setattr(loading, "load", lambda *p, **o: loads.append(p) or load(*p, **o))
-    monkeypatch.setattr(finished, "_WORTH_KEEPING_SPANS", 0)
-    html = trace.with_name("stallmap-report.html")
-    first, page = cli("report", trace), html.read_bytes()
-    html.unlink()
-    assert (cli("report", trace), html.read_bytes(), len(loads)) == (first, page, 1)
-    assert "is one of the inputs" in cli("report", trace, "-o", trace).err
-    assert cli("report", trace, "--json").json["devices"][0]["rank"] == 3
-    shutil.copy(job / "4.json", trace)
-    assert cli("report", trace, "--json").json["devices"][0]["rank"] == 4
 
 
 def test_no_cache_leaves_nothing(cache, cli, trace):

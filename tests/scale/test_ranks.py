@@ -5,14 +5,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import stallmap
-from stallmap.api.ingest import batch, shelf
+from stallmap.ingest import dispatch, saved_spans
 from tests.scale.conftest import RANKS, STRAGGLER
 
 
 @pytest.fixture
 def in_workers(monkeypatch):
     """Treat a small job as a big one."""
-    monkeypatch.setattr(batch, "_WORTH_WORKERS_BYTES", 0)
+    monkeypatch.setattr(dispatch, "_WORTH_WORKERS_BYTES", 0)
 
 
 def test_workers_give_what_one_process_gives(job, in_workers):
@@ -22,8 +22,10 @@ def test_workers_give_what_one_process_gives(job, in_workers):
 
 
 def test_a_report_loads_the_spans_of_a_few_ranks_only(job, in_workers, monkeypatch, tmp_path):
-    profile, loaded, load = stallmap.load(job, jobs=2, cache=False), set(), shelf.load_frame
-    monkeypatch.setattr(shelf, "load_frame", lambda *given: loaded.add(given[0]) or load(*given))
+    profile, loaded, load = stallmap.load(job, jobs=2, cache=False), set(), saved_spans.load_frame
+    monkeypatch.setattr(
+        saved_spans, "load_frame", lambda *given: loaded.add(given[0]) or load(*given)
+    )
     report = stallmap.build_report(profile)
     report.write_html(tmp_path / "report.html")
     assert (report.findings[0].kind, report.findings[0].rank) == ("straggler", STRAGGLER)

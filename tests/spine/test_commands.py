@@ -7,7 +7,7 @@ import pytest
 
 import stallmap
 from benchmarks.traces.generate import write_rank
-from stallmap.cli.main import COMMANDS
+from stallmap.cli.main import build_app
 from stallmap.model.tables import SCHEMAS
 
 
@@ -28,7 +28,7 @@ def test_help_imports_no_table_or_chart_library():
     assert not imported & {"polars", "numpy", "plotly", "pandas", "jinja2", "torch"}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [each.name for each in build_app().registered_commands])
 def test_each_command_has_an_example(cli, command):
     assert f"Example: stallmap {command}" in " ".join(cli(command, "--help").out.split())
 

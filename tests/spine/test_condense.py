@@ -3,7 +3,7 @@ import pytest
 
 import stallmap
 from benchmarks.traces.generate import write_rank
-from stallmap.analysis.condense import MOST_DEPTH, condense, lanes_of
+from stallmap.topics.viewer.analysis import MOST_DEPTH, condense, lanes_of
 
 
 @pytest.fixture(scope="module")

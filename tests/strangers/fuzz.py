@@ -15,7 +15,7 @@ from polars.exceptions import PanicException
 
 from benchmarks.harness import workspace
 from stallmap import InputError
-from stallmap.api.ingest.parsing import parse
+from stallmap.ingest.parsing import parse
 from stallmap.io.source import Source
 from stallmap.readers.base import Context
 from tests.strangers.mutations import mutated

@@ -10,8 +10,9 @@ from dataclasses import replace
 import pytest
 
 import stallmap
-from stallmap import readers
+from stallmap.ingest.parsing import detect
 from stallmap.io.source import Source
+from stallmap.model.topic import formats
 from tests.strangers.samples import (
     FILES,
     FIXTURES,
@@ -43,11 +44,15 @@ def rows(folder, name, data):
 
 
 def findings(profile):
-    return {replace(f, gain=f.gain and round(f.gain, 5)) for f in stallmap.diagnose(profile)}
+    def rounded(finding):
+        gains = {name: getattr(finding, name) for name in ("gain", "gain_low", "gain_high")}
+        return replace(finding, **{name: gain and round(gain, 5) for name, gain in gains.items()})
+
+    return set(map(rounded, stallmap.diagnose(profile)))
 
 
 def test_every_format_has_fixtures():
-    assert {*SAMPLES, "parquet_export"} == {form.name for form in readers.FORMATS}
+    assert {*SAMPLES, "parquet_export"} == {form.name for form in formats()}
 
 
 @pytest.mark.parametrize("path", list(filter(is_text, FILES)), ids=name_of)
@@ -62,7 +67,7 @@ def test_the_name_does_not_decide_the_format(form, tmp_path):
     for path in SAMPLES[form]:
         renamed = tmp_path / "löss [1] *.html"
         renamed.write_bytes(path.read_bytes())
-        assert readers.detect(Source.of(renamed)).name == form
+        assert detect(Source.of(renamed)).name == form
 
 
 @pytest.mark.parametrize("form", SAMPLES)
@@ -71,7 +76,7 @@ def test_a_folder_whose_name_is_not_utf8(form, cli, tmp_path):
     shutil.copytree(SAMPLES[form][-1].parent, folder)
     report = cli("report", folder, "--json", "-o", folder / "report.html").json
     assert not any(file["failed"] for file in report["skipped_files"])
-    assert all("café" in source["path"] for source in report["sources"])
+    assert all(r"caf\xe9" in source["path"] for source in report["sources"])
 
 
 @pytest.mark.parametrize("folder", sorted({path.parent for path in FILES}), ids=name_of)

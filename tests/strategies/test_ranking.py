@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stallmap
-from stallmap.analysis.strategies import DataSet, Goal, rank_strategies
+from stallmap.topics.strategies.analysis import DataSet, Goal, rank_strategies
 
 FULL = {"dataset_gb": 1, "sample_kb": 100}
 """10,000 samples, ten times those of `oldest_layout.csv`."""

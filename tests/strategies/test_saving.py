@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import stallmap
-from stallmap.report.presto_writer import write_presto
+from stallmap.topics.strategies.writer import write_presto
 
 
 def as_notebook(path):

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 import stallmap
-from stallmap.readers.annarchy import markup
+from stallmap.topics.timings.reader import markup
 from tests.timings.simulations import document, network, write_xml
 
 XML, CSV = "results_openmp_1threads.xml", "profile_net1_openmp_1threads.csv"

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stallmap
-from stallmap.analysis.timings import statistics
+from stallmap.topics.timings.analysis import statistics
 from tests.timings.simulations import network, write_xml
 
 STEP = "net network step"

@@ -2,10 +2,10 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stallmap.analysis import breakdown
-from stallmap.analysis.breakdown.sites import is_own_code
-from stallmap.analysis.breakdown.summary import summarise
 from stallmap.model.profile import Profile
+from stallmap.timeline import breakdown
+from stallmap.timeline.sites import is_own_code
+from stallmap.timeline.summary import summarise
 from tests.traces.timelines import ORIGIN, Rank, profile_of
 
 MS = 1_000_000

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import stallmap
-from stallmap.analysis.intervals import Intervals
+from stallmap.timeline.intervals import Intervals
 from tests.conftest import CORPUS
 
 pytestmark = pytest.mark.corpus

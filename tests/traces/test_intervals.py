@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stallmap.analysis.intervals import Intervals
+from stallmap.timeline.intervals import Intervals
 
 # Nanoseconds since 1970 do not fit a double, so a slip into floats shows.
 ORIGIN = 1_700_000_000_000_000_001

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 import stallmap
-from stallmap.analysis import breakdown
 from stallmap.model.errors import InputError
+from stallmap.timeline import breakdown
 from tests.traces.nsys_export import KERNEL, MEMCPY, ORIGIN, Export, global_id, two_gpus
 
 SECRET = "hf_notARealToken"

@@ -3,8 +3,8 @@ import re
 import pytest
 
 import stallmap
-from stallmap.analysis import breakdown
 from stallmap.model.errors import InputError
+from stallmap.timeline import breakdown
 
 HEADER = "Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name\n"
 GEMM = ("gemm<float, 2>(int)", 2, 3000, 1500, 1000, 2000)

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stallmap.analysis.groups import Distributions, dense
-from stallmap.analysis.top_ops import top_ops
+from stallmap.timeline.groups import Distributions, dense
+from stallmap.topics.kernels.analysis.top_ops import top_ops
 from tests.traces.timelines import Rank, profile_of
 
 

@@ -1,7 +1,12 @@
 import pytest
 
-from stallmap.diagnosis.rules.recording import warnings
+from stallmap.topics.health.findings import notices
 from tests.traces.timelines import Rank, profile_of
+
+
+def warnings(profile):
+    return list(map(str, notices(profile)))
+
 
 MS = 1_000_000
 

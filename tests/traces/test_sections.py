@@ -5,8 +5,9 @@ import pytest
 import stallmap
 from stallmap.report.blocks import Chart, Heatmap, Stats, Table
 from stallmap.report.html import render_html
-from stallmap.report.sections import breakdown, ops
 from stallmap.report.summary import Page
+from stallmap.topics.breakdown import section as breakdown
+from stallmap.topics.kernels.section import ops
 from tests.traces.timelines import Rank, profile_of
 
 

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from stallmap.analysis.derived import DERIVERS
 from stallmap.model import tables
 from stallmap.model.options import ReadOptions
 from stallmap.model.profile import Profile
@@ -78,4 +77,4 @@ def profile_of(*ranks, numbers=None, **facts):
     known = pl.DataFrame({"name": [*stated], "value": [*map(str, stated.values())], "rank": 0})
     stored = {"steps": pl.concat(steps), "facts": known.with_columns(**origin)}
     stored = {name: tables.conform(name, frame) for name, frame in stored.items()}
-    return Profile(stored, parts, derivers=DERIVERS)
+    return Profile(stored, parts)

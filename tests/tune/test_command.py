@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stallmap.api.tune import pipeline_in_file
+from stallmap.tune.pipeline import pipeline_in_file
 from tests.tune.values import epoch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

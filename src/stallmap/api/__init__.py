@@ -1,1 +1,1 @@
-"""What users call. `stallmap/__init__.py` lists the public names."""
+"""What users call on any input. `stallmap/__init__.pyi` lists the public names."""

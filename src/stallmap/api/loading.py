@@ -5,18 +5,18 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from stallmap import readers
-from stallmap.analysis.derived import DERIVERS
-from stallmap.api.assembly import assemble
-from stallmap.api.ingest.batch import Batch
-from stallmap.api.ingest.cache import Cache
 from stallmap.execute import open_executor
+from stallmap.ingest.assembly import assemble
+from stallmap.ingest.cache import Cache
+from stallmap.ingest.dispatch import NOT_A_PROFILE, Dispatch
+from stallmap.ingest.parsing import reader_of
 from stallmap.io.discovery import discover
 from stallmap.io.store import Store
 from stallmap.model.errors import InputError, UsageError
 from stallmap.model.options import Limits, ReadOptions
 from stallmap.model.profile import Profile
-from stallmap.model.reading import Reading, SkippedFile
+from stallmap.model.reading import Reading
+from stallmap.model.topic import formats
 from stallmap.model.units import listed
 
 PathLike = str | os.PathLike[str]
@@ -49,20 +49,21 @@ def load(
     named = [os.fspath(path) for path in paths]
     found = discover(named, options.limits)
     with ExitStack() as stack:
-        batch = Batch(
+        files = Dispatch(
             options,
             local=stack.enter_context(open_executor(jobs)),
             cluster=stack.enter_context(open_executor(ray=ray)) if ray else None,
             cache=Cache(Store.of_user()) if cache else None,
             progress=progress or (lambda _: None),
             skipped=found.skipped,
+            errors=found.errors,
         )
-        batch.read(found.sources)
-    readings = _combined(batch)
+        files.read(found.sources)
+    readings = _combined(files)
     if not readings:
-        raise _nothing_read(named, batch)
-    failed = [SkippedFile(error.path, str(error), failed=True) for error in batch.errors]
-    return assemble(readings, [*_with_lost_ranks(batch), *failed], DERIVERS, batch.scratch)
+        raise _nothing_read(named, files)
+    _blame_lost_ranks(files)
+    return assemble(readings, files.skipped, files.errors, files.scratch)
 
 
 def as_profile(data: Data) -> Profile:
@@ -71,44 +72,41 @@ def as_profile(data: Data) -> Profile:
     return load(data) if isinstance(data, str | os.PathLike) else load(*data)
 
 
-def _combined(batch: Batch) -> list[tuple[str, Reading]]:
+def _combined(files: Dispatch) -> list[tuple[str, Reading]]:
     """Each reading with its format, once readers have joined the files of each folder."""
     folders: dict[tuple[str, str], list[Reading]] = {}
-    for source, parsed in batch.parsed:
+    for source, parsed in files.parsed:
         folders.setdefault((parsed.format, source.folder), []).extend(parsed.readings)
+    by_name = {form.name: form for form in formats()}
     pairs: list[tuple[str, Reading]] = []
     for (name, _), readings in folders.items():
-        combine = getattr(readers.named(name).reader, "combine", list)
+        combine = getattr(reader_of(by_name[name]), "combine", list)
         try:
             pairs.extend((name, reading) for reading in combine(readings))
         except InputError as error:
-            batch.errors.append(error)
+            files.errors.append(error)
     return pairs
 
 
-def _with_lost_ranks(batch: Batch) -> list[SkippedFile]:
+def _blame_lost_ranks(files: Dispatch) -> None:
     """A file that is no profile is worth a warning if it is named like the ranks beside it."""
 
     def shape(path: str) -> tuple[str, str]:
         return os.path.dirname(path), re.sub(r"\d+", "0", os.path.basename(path))
 
-    ranked = {shape(source.path) for source, parsed in batch.parsed if parsed.ranks}
+    ranked = {shape(source.path) for source, parsed in files.parsed if parsed.ranks}
     cause = "it is named like the traces beside it, but is empty or damaged from its start"
-    return [
-        SkippedFile(file.path, f"{file.path}: {cause}", failed=True)
-        if not file.failed and shape(file.path) in ranked
-        else file
-        for file in batch.skipped
-    ]
+    files.errors += [InputError(f.path, cause) for f in files.skipped if shape(f.path) in ranked]
+    files.skipped = [file for file in files.skipped if shape(file.path) not in ranked]
 
 
-def _nothing_read(paths: Sequence[str], batch: Batch) -> InputError:
-    if batch.errors:
-        return batch.errors[0]
-    for file in batch.skipped:
-        if file.failed or (file.path in paths and file.reason != "not a profile"):
-            return InputError(file.path, file.reason.removeprefix(f"{file.path}: "))
-    others = [file.path for file in batch.skipped]
+def _nothing_read(paths: Sequence[str], files: Dispatch) -> InputError:
+    if files.errors:
+        return files.errors[0]
+    for file in files.skipped:
+        if file.path in paths and file.reason != NOT_A_PROFILE:
+            return InputError(file.path, file.reason)
+    others = [file.path for file in files.skipped]
     among = f" among {listed(map(os.path.basename, others))}" if set(others) - set(paths) else ""
-    formats = "; ".join(form.title for form in readers.FORMATS)
-    return InputError(listed(paths), f"no profile was found{among}. stallmap reads: {formats}")
+    titles = "; ".join(form.title for form in formats())
+    return InputError(listed(paths), f"no profile was found{among}. stallmap reads: {titles}")

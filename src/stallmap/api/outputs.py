@@ -1,7 +1,6 @@
 """The check that keeps an output from replacing an input."""
 
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stallmap.io.locations import is_url
@@ -14,16 +13,9 @@ if TYPE_CHECKING:
 
 def refuse_inputs(profile: "Profile", *paths: str | os.PathLike[str]) -> None:
     """Raise if writing one of the paths would replace a file that the profile was read from."""
-    refuse_paths(input_paths(profile), *(os.fspath(path) for path in paths))
-
-
-def input_paths(profile: "Profile") -> list[str]:
     failed = (file.path for file in profile.skipped if file.failed)
-    return [*(source.path for source in profile.sources), *failed]
-
-
-def refuse_paths(inputs: Sequence[str], *paths: str) -> None:
-    for path in paths:
+    inputs = [*(source.path for source in profile.sources), *failed]
+    for path in (os.fspath(path) for path in paths):
         if is_url(path) or os.path.isfile(path):
             # An archive's members are named as if it were their folder.
             target = _identity(path) + "/"

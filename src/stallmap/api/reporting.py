@@ -1,85 +1,57 @@
 """The main job: findings and a report."""
 
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from stallmap.analysis import breakdown
+from stallmap.api.diagnosis import diagnose
 from stallmap.api.loading import Data, as_profile
-from stallmap.api.pages import HasPage
-from stallmap.diagnosis.ranking import collect_warnings, rank_findings
-from stallmap.diagnosis.replay.summary import summaries
-from stallmap.model import units
-from stallmap.model.finding import Finding
+from stallmap.api.result import Result
 from stallmap.model.profile import Profile
+from stallmap.model.topic import named_parts, parts
 from stallmap.report.blocks import Section
-from stallmap.report.summary import Page, all_sections, verdict
-
-JSON_SCHEMA = 1
+from stallmap.timeline import breakdown
 
 
-def diagnose(data: Data) -> list[Finding]:
-    """The causes of slowness, best first. An empty list means that nothing stands out."""
-    return list(as_profile(data).memo(rank_findings))
+class Report(Result):
+    """Findings and their evidence, from every topic that the input allows."""
 
-
-class Report(HasPage):
-    """Findings and their evidence. It displays itself in a notebook."""
+    _KEYS = ("verdict", "warnings")
 
     def __init__(self, profile: Profile) -> None:
+        notices = (notice for notices in parts("notices") for notice in notices(profile))
+        super().__init__(profile, findings=diagnose(profile), notices=notices)
         self.profile = profile
-        self._inputs = (profile,)
-        self.findings = diagnose(profile)
-        self.warnings = collect_warnings(profile)
 
     @property
     def verdict(self) -> str:
-        if not self.profile.row_counts().keys() - {"facts"}:
-            return "Nothing was captured."
-        said = verdict(self.findings, self.warnings)
-        where = self.findings[0].run if self.findings and len(self.profile.runs) > 1 else None
-        return f"{where}: {said}" if where else said
+        return self._headline()
 
     @property
     def devices(self) -> pl.DataFrame:
         """Each device's busy, idle, compute and communication time over the whole recording."""
         return breakdown.devices(self.profile)
 
-    @cached_property
-    def sections(self) -> list[Section]:
-        """The evidence. Each displays itself in a notebook, as do its charts."""
-        return all_sections(self.profile)
-
     def to_dict(self) -> dict[str, Any]:
-        """What `stallmap report --json` prints."""
-        return {
-            "schema": JSON_SCHEMA,
-            "verdict": self.verdict,
+        return super().to_dict() | {
             "runs": list(self.profile.runs),
             "sources": [vars(source) for source in self.profile.sources],
             "skipped_files": [vars(file) for file in self.profile.skipped],
-            "warnings": self.warnings,
             "devices": self.devices.to_dicts(),
-            "findings": [vars(finding) for finding in self.findings],
-            "replays": summaries(self.profile),
+            "findings": [asdict(finding) for finding in self.findings],
+            **{key: fill(self.profile) for key, fill in named_parts("report_keys").items()},
         }
 
-    def _page(self) -> Page:
-        return self.page
+    def _sections(self) -> list[Section]:
+        return [section for sections in parts("sections") for section in sections(self.profile)]
 
-    @cached_property
-    def page(self) -> Page:
-        return Page(
-            title=units.listed(self.profile.runs, 3),
-            verdict=self.verdict,
-            sections=self.sections,
-            findings=self.findings,
-            warnings=self.warnings,
-            sources=self.profile.sources,
-            skipped=self.profile.skipped,
-        )
+    def _headline(self) -> str:
+        if not self.profile.row_counts().keys() - {"facts"}:
+            return "Nothing was captured."
+        where = self.findings[0].run if self.findings and len(self.profile.runs) > 1 else None
+        return f"{where}: {super()._headline()}" if where else super()._headline()
 
 
 def build_report(data: Data) -> Report:

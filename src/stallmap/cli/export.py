@@ -30,6 +30,6 @@ def command(
     from stallmap.report.terminal import print_line, print_warnings
 
     profile = loader.load(paths)
-    print_warnings(profile.warnings)
+    print_warnings(profile.notices)
     export(profile, output, to=to)
     print_line(f"Wrote {output}")

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib
 import io
 import sys
 from collections.abc import Sequence
@@ -10,23 +9,9 @@ from typing import Annotated
 
 import typer
 
+from stallmap.cli import demo, export, record, report, sql
 from stallmap.cli.exits import clean_exits
-
-COMMANDS = (
-    "report",
-    "demo",
-    "record",
-    "compare",
-    "comms",
-    "queues",
-    "timings",
-    "strategies",
-    "features",
-    "tune",
-    "sql",
-    "export",
-)
-"""Modules of this package. Each has `command`, and `SETTINGS` if Typer needs any for it."""
+from stallmap.model.topic import named_parts
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,9 +40,14 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for name in COMMANDS:
-        module = importlib.import_module(f"stallmap.cli.{name}")
-        app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    app.command("report")(report.command)
+    app.command("demo")(demo.command)
+    # Its options end where the training command begins, so that `--` may be left out.
+    app.command("record", context_settings={"allow_interspersed_args": False})(record.command)
+    for name, command in named_parts("commands").items():
+        app.command(name)(command)
+    app.command("sql")(sql.command)
+    app.command("export")(export.command)
     return app
 
 

@@ -13,12 +13,10 @@ import typer
 from stallmap.cli.inputs import Loader
 from stallmap.cli.report import show_report
 from stallmap.model.errors import StallmapError
+from stallmap.model.notice import Notice
 
 if TYPE_CHECKING:
     from stallmap.api.record import Recorded
-
-# The options end where the command begins, so that `--` may be left out.
-SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
 
 
 def command(
@@ -77,7 +75,7 @@ def _conclude(recorded: "Recorded", report: bool) -> None:
     from stallmap.report.terminal import print_line, print_warnings
 
     if not report or (path := report_path(recorded)) is None:
-        print_warnings(recorded.warnings)
+        print_warnings([Notice(text) for text in recorded.warnings])
         return
     print_line("")
     try:

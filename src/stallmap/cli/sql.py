@@ -26,11 +26,11 @@ def command(
     profile = loader.load(paths)
     rows = sql(profile, query)
     if as_json:
-        print_json(rows, profile.warnings)
+        print_json(rows, profile.notices)
         return
     columns = [
         Column(name, name, "id" if dtype.is_numeric() else "text")
         for name, dtype in rows.schema.items()
     ]
-    terminal.print_warnings(profile.warnings)
+    terminal.print_warnings(profile.notices)
     terminal.print_table(Table("", rows, columns, terminal_rows=1000))

@@ -38,7 +38,8 @@ def is_archive(source: Source) -> bool:
 def unpack(archive: Source, scratch: Scratch, is_profile: Callable[[Source], bool]) -> Found:
     """Extract it, with the archives inside it. Big members that are no profiles are passed over."""
     extraction = _Extraction(archive, scratch, is_profile)
-    extraction.extract(archive, depth=1)
+    with archive.fetched() as local:
+        extraction.extract(local, depth=1)
     return extraction.result
 
 

@@ -17,10 +17,13 @@ from stallmap.model.reading import SkippedFile
 class Found:
     sources: list[Source] = field(default_factory=list)
     skipped: list[SkippedFile] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)
 
     def skip(self, path: str, cause: str, *, failed: bool = False) -> None:
-        path = printable_path(path)
-        self.skipped.append(SkippedFile(path, f"{path}: {cause}" if failed else cause, failed))
+        if failed:
+            self.errors.append(InputError(printable_path(path), cause))
+        else:
+            self.skipped.append(SkippedFile(printable_path(path), cause))
 
 
 def discover(paths: Iterable[str], limits: Limits) -> Found:

@@ -1,9 +1,8 @@
 """Listing, streaming and copying objects at URLs."""
 
-import io
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from stallmap.io.locations import filesystem, remote_errors
 
@@ -57,26 +56,11 @@ def upload(path: str | os.PathLike[str], url: str) -> None:
         system.put_file(os.fspath(path), inner)
 
 
-class RemoteStream(io.RawIOBase):
-    """An object, read by ranges."""
-
-    def __init__(self, file: RemoteFile) -> None:
-        self._file = file
-        self._system, self._inner = filesystem(file.url)
-        self._at = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._at + len(buffer), self._file.size)
-        if end <= self._at:
-            return 0
-        with remote_errors(self._file.url):
-            data = self._system.cat_file(self._inner, start=self._at, end=end)[: len(buffer)]
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+def open_remote(url: str, block_bytes: int) -> BinaryIO:
+    """To be read from its start. A web server need not serve ranges, so none is asked for."""
+    system, inner = filesystem(url)
+    with remote_errors(url):
+        stream: BinaryIO = system.open(
+            inner, block_size=0 if "http" in system.protocol else block_bytes
+        )
+    return stream

@@ -1,19 +1,20 @@
 """One input file, however it is stored, compressed or encoded."""
 
-import io
+import codecs
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from stallmap.io import compression, spreadsheets, text
-from stallmap.io.locations import is_url
-from stallmap.io.remote import RemoteFile, RemoteStream, download, list_files
+from stallmap.io.locations import is_url, remote_errors
+from stallmap.io.remote import RemoteFile, download, list_files, open_remote
 from stallmap.model.errors import InputError
 from stallmap.model.options import Limits
 
@@ -76,16 +77,14 @@ class Source:
     @cached_property
     def head_bytes(self) -> bytes:
         """The start of the decompressed file."""
-        with self.open() as stream:
+        errors = remote_errors(self.path) if self.remote else nullcontext()
+        with errors, self.open() as stream:
             return stream.read(HEAD_BYTES)
 
     @cached_property
     def head(self) -> str:
         """The start of the file as text. Its last line may be incomplete."""
-        with text.as_utf8(
-            io.BytesIO(self.head_bytes), text.detect_encoding(self.head_bytes)
-        ) as stream:
-            return text.decode(stream.read())
+        return text.decode(self.head_bytes)
 
     @cached_property
     def plain_path(self) -> Path | None:
@@ -94,7 +93,7 @@ class Source:
             return None
         with self._open_stored() as stream:
             start = stream.read(256)
-        plain = not compression.is_compressed(start) and text.detect_encoding(start) == "utf-8"
+        plain = not compression.is_compressed(start) and json.detect_encoding(start) == "utf-8"
         return Path(self.location) if plain else None
 
     def open(self) -> BinaryIO:
@@ -103,7 +102,10 @@ class Source:
 
     def open_utf8(self) -> BinaryIO:
         """The decompressed text as a stream of UTF-8, for readers that parse bytes."""
-        return text.as_utf8(self.open(), text.detect_encoding(self.head_bytes))
+        encoding = json.detect_encoding(self.head_bytes)
+        if encoding == "utf-8":
+            return self.open()
+        return cast(BinaryIO, codecs.EncodedFile(self.open(), "utf-8", encoding, "replace"))
 
     def text(self) -> str:
         data, line_start, most = bytearray(), 0, self.limits.max_line_bytes
@@ -181,8 +183,8 @@ class Source:
             raise self.error(f"it cannot be opened: {error.strerror}") from error
 
     def _open_stored(self) -> BinaryIO:
-        if self.remote is not None and is_url(self.location):
-            return io.BufferedReader(RemoteStream(self.remote), HEAD_BYTES)
+        if is_url(self.location):
+            return open_remote(self.location, HEAD_BYTES)
         try:
             return open(self.location, "rb")
         except OSError as error:

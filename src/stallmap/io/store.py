@@ -40,9 +40,9 @@ def code_version() -> str:
     """Changes with stallmap's own files, and when a library that shapes results is installed."""
     digest = xxhash.xxh3_128()
     for file in sorted(Path(__file__).parents[1].rglob("*")):
-        if file.suffix in (".py", ".js", ".css", ".html"):
+        if file.suffix == ".py":
             digest.update(file.read_bytes())
-    for spec in map(find_spec, ("polars", "numpy", "plotly")):
+    for spec in map(find_spec, ("polars", "numpy")):
         if spec is not None and spec.origin is not None:
             digest.update(str(os.stat(spec.origin).st_mtime_ns).encode())
     return digest.hexdigest()

@@ -17,8 +17,8 @@ class InputError(StallmapError):
     """An input file cannot be read."""
 
     def __init__(self, path: str, cause: str, line: int | None = None) -> None:
-        where = path if line is None else f"{path}, line {line}"
-        super().__init__(f"{where}: {cause}")
+        self.place = path if line is None else f"{path}, line {line}"
+        super().__init__(f"{self.place}: {cause}")
         self.path = path
         self.cause = cause
         self.line = line

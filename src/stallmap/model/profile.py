@@ -1,20 +1,25 @@
 """Everything that was read from a set of inputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from html import escape
 from typing import Any, TypeVar, cast
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from stallmap.model import tables
 from stallmap.model.errors import UsageError
+from stallmap.model.notice import Notice
 from stallmap.model.reading import SkippedFile, SourceSummary
-from stallmap.model.trace import RankSpans, Reducer, Trace, reducer_key
+from stallmap.model.tables.facts import Facts
+from stallmap.model.topic import named_parts
+from stallmap.model.trace import RankSpans, Reducer, Trace
 from stallmap.model.units import counted, listed
 
 T = TypeVar("T")
-Deriver = Callable[["Profile"], pl.DataFrame]
 
 
 class Profile:
@@ -30,18 +35,17 @@ class Profile:
         ranks: Sequence[RankSpans] = (),
         *,
         sources: Sequence[SourceSummary] = (),
-        warnings: Sequence[str] = (),
+        notices: Sequence[Notice] = (),
         skipped: Sequence[SkippedFile] = (),
-        derivers: Mapping[str, Deriver] | None = None,
         keep_alive: object = None,
     ) -> None:
         self._keep_alive = keep_alive  # owns the files that `ranks` load from
         self._stored = dict(stored or {})
-        self._derivers = dict(derivers or {})
         self._memo: dict[object, Any] = {}
         self.ranks = tuple(ranks)
         self.sources = tuple(sources)
-        self.warnings = tuple(warnings)
+        self.notices = tuple(notices)
+        self.warnings = tuple(map(str, notices))
         self.skipped = tuple(skipped)
 
     @property
@@ -92,9 +96,8 @@ class Profile:
             raise UsageError(f"no table is named {name!r}; there are {', '.join(tables.SCHEMAS)}")
         if name == "spans":
             return pl.concat([plain_text(tables.empty("spans")), *self.iter_spans()])
-        if name in self._derivers and self.ranks:
-            derived = tables.conform(name, self.memo(self._derivers[name]))
-            return pl.concat([self.stored(name), derived], how="diagonal")
+        if (derived := self._derived(name)) is not None:
+            return pl.concat([self.stored(name), tables.conform(name, derived)], how="diagonal")
         return self.stored(name)
 
     def stored(self, name: str) -> pl.DataFrame:
@@ -106,8 +109,8 @@ class Profile:
     def timers(self, *, derived: bool = False) -> pl.DataFrame:
         """`timings` packed, with a row for each timer in each test."""
         parts = [self._stored.get("timings", tables.empty("timings"))]
-        if derived and "timings" in self._derivers and self.ranks:
-            parts.append(self.memo(self._derivers["timings"]))
+        if derived and (more := self._derived("timings")) is not None:
+            parts.append(more)
         return pl.concat(tables.timings.pack(part) for part in parts)
 
     def iter_spans(self) -> Iterator[pl.DataFrame]:
@@ -117,14 +120,23 @@ class Profile:
             yield plain_text(tables.conform("spans", part.load().with_columns(**origin)))
 
     def fact(self, name: str) -> str | None:
-        """The first value of a fact. Ask a profile of one run."""
-        values = self.facts.filter(pl.col("name") == name)["value"]
-        return values[0] if len(values) else None
+        """The first value of any fact, as text."""
+        return next(iter(self.facts.filter(name=name)["value"]), None)
+
+    @cached_property
+    def stated(self) -> Facts:
+        """The first value of each shared fact, in its type. Ask a profile of one run."""
+        found: Facts = {}
+        firsts = self.facts.unique("name", keep="first").select("name", "value")
+        for name, value in firsts.iter_rows():
+            with suppress(msgspec.ValidationError):  # an export can have been edited
+                found |= msgspec.convert({name: value}, Facts, strict=False)
+        return found
 
     @property
     def is_sequential(self) -> bool:
         """Whether a log without timestamps had its spans laid end to end. Ask of one run."""
-        return self.fact("timeline") == "sequential"
+        return self.stated.get("timeline") == "sequential"
 
     @property
     def has_timeline(self) -> bool:
@@ -151,9 +163,11 @@ class Profile:
 
     def reduce(self, reducer: Reducer) -> dict[str, pl.DataFrame]:
         """Reduce every rank and stack the results, with `run` and `rank` in front."""
-        if reducer not in self._memo:
-            self._memo[reducer] = self._reduce(reducer)
-        return cast(dict[str, pl.DataFrame], self._memo[reducer])
+        if reducer.name is None:
+            return self._reduce(reducer)
+        if reducer.name not in self._memo:
+            self._memo[reducer.name] = self._reduce(reducer)
+        return cast(dict[str, pl.DataFrame], self._memo[reducer.name])
 
     def memo(self, analysis: Callable[["Profile"], T]) -> T:
         """`analysis(self)`, computed once, so that rules and report sections share the work."""
@@ -161,20 +175,32 @@ class Profile:
             self._memo[analysis] = analysis(self)
         return cast(T, self._memo[analysis])
 
-    def _reduce(self, reducer: Reducer) -> dict[str, pl.DataFrame]:
-        owners = pl.DataFrame(
-            {"run": [part.run for part in self.ranks], "rank": [part.rank for part in self.ranks]},
-            schema={"run": pl.String, "rank": pl.Int32},
+    def _owners(self) -> pl.DataFrame:
+        rows = [(part.run, part.rank, part.source) for part in self.ranks]
+        return pl.DataFrame(
+            rows, {"run": pl.String, "rank": pl.Int32, "source": pl.String}, orient="row"
         )
+
+    def _derived(self, table: str) -> pl.DataFrame | None:
+        derive = named_parts("derived").get(table) if self.ranks else None
+        if derive is None:
+            return None
+        rows: pl.DataFrame = self.memo(derive)
+        return rows.join(
+            self._owners(), on=("run", "rank"), nulls_equal=True, maintain_order="left"
+        )
+
+    def _reduce(self, reducer: Reducer) -> dict[str, pl.DataFrame]:
+        owners = self._owners().drop("source")
         if not self.ranks:
             spans = tables.empty("spans").drop(*tables.ORIGIN)
             blank = Trace("", None, spans, tables.empty("steps"), tables.empty("collectives"))
-            return {name: _stacked([rows.clear()], owners) for name, rows in reducer(blank).items()}
-        key = reducer_key(reducer)
-        results = [
-            part.reduced[key] if key in part.reduced else self.trace(part).reduce(reducer)
-            for part in self.ranks
-        ]
+            results = [{name: rows.clear() for name, rows in blank.reduce(reducer).items()}]
+        else:
+            results = [
+                dict(part.reduced.get(reducer.name or "") or self.trace(part).reduce(reducer))
+                for part in self.ranks
+            ]
         return {name: _stacked([result[name] for result in results], owners) for name in results[0]}
 
     def _run_names(self) -> tuple[str, ...]:
@@ -197,10 +223,7 @@ class Profile:
         for part in self.ranks:
             ranks[part.run].append(part)
         return {
-            run: Profile(
-                stored[run], ranks[run], derivers=self._derivers, keep_alive=self._keep_alive
-            )
-            for run in self.runs
+            run: Profile(stored[run], ranks[run], keep_alive=self._keep_alive) for run in self.runs
         }
 
     def row_counts(self) -> dict[str, int]:

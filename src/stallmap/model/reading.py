@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from stallmap.model.errors import InputError
+    from stallmap.model.notice import Notice
+    from stallmap.model.tables.facts import Facts
     from stallmap.model.trace import RankSpans
 
 
@@ -22,15 +25,18 @@ class Reading:
 
     source: str
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
-    facts: Mapping[str, object] = field(default_factory=dict)
+    facts: Facts = field(default_factory=lambda: cast("Facts", {}))
     """Rows for the `facts` table. Values are stored as text, and None is left out."""
-    warnings: tuple[str, ...] = ()
-    """The loader puts the file's path in front of each."""
+    warnings: tuple[Notice | str, ...] = ()
+    """The loader makes the file their place. One that many files may share needs a code."""
     skipped_records: int = 0
     job: str | None = None
     """Readings from one folder with the same `job` are one run. None is a run of its own."""
+    companion: bool = False
+    """It joins the run of the traces in its folder, if there are any."""
     rank: int | None = None
-    """The rank that the file claims. A second claim within a job starts another run."""
+    """The rank that the file claims in each table that it fills. A second claim of one starts
+    another run."""
     part: str | None = None
     """Tells apart the runs of one file, in their names."""
     run: str | None = None
@@ -56,3 +62,7 @@ class SkippedFile:
     reason: str
     failed: bool = False
     """True for a profile that could not be read, false for a file that is no profile."""
+
+    @classmethod
+    def of(cls, error: InputError) -> SkippedFile:
+        return cls(error.path, str(error), failed=True)

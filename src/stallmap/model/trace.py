@@ -2,20 +2,38 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import polars as pl
 
 Reduced = Mapping[str, pl.DataFrame]
-Reducer = Callable[["Trace"], Reduced]
-"""A module-level function from one rank to a few small tables, without `run` and `rank`.
-
-It must accept a trace with no rows, and depend on nothing but the trace: its results are computed
-where the file is parsed, and cached.
-"""
+T = TypeVar("T")
 
 
-def reducer_key(reducer: Reducer) -> str:
-    return f"{reducer.__module__}.{reducer.__qualname__}"
+@dataclass(frozen=True)
+class Reducer:
+    """A function from one rank to a few small tables, without `run` and `rank`.
+
+    It must accept a trace with no rows. With a name, its results are cached, so it must then depend
+    on nothing but the trace.
+    """
+
+    function: Callable[["Trace"], Reduced]
+    name: str | None = None
+    needs_times: bool = False
+    """It means nothing for spans that were laid end to end."""
+
+
+_NAMES: set[str] = set()
+
+
+def reducer(
+    name: str, *, needs_times: bool = False
+) -> Callable[[Callable[["Trace"], Reduced]], Reducer]:
+    if name in _NAMES:
+        raise ValueError(f"two reducers are named {name!r}")
+    _NAMES.add(name)
+    return lambda function: Reducer(function, name, needs_times)
 
 
 @dataclass(frozen=True)
@@ -28,13 +46,20 @@ class Trace:
     steps: pl.DataFrame
     collectives: pl.DataFrame
     reduced: dict[str, Reduced] = field(default_factory=dict)
+    _memo: dict[object, Any] = field(default_factory=dict)
 
     def reduce(self, reducer: Reducer) -> Reduced:
-        """The reducer's tables, computed once. Reducers build on each other through this."""
-        key = reducer_key(reducer)
-        if key not in self.reduced:
-            self.reduced[key] = reducer(self)
-        return self.reduced[key]
+        if reducer.name is None:
+            return reducer.function(self)
+        if reducer.name not in self.reduced:
+            self.reduced[reducer.name] = reducer.function(self)
+        return self.reduced[reducer.name]
+
+    def memo(self, view: Callable[["Trace"], T]) -> T:
+        """`view(self)`, computed once, so that reducers share the work."""
+        if view not in self._memo:
+            self._memo[view] = view(self)
+        return cast(T, self._memo[view])
 
 
 @dataclass(frozen=True)

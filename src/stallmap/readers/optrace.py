@@ -8,6 +8,7 @@ import polars as pl
 
 from stallmap.io.source import Source
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed
 from stallmap.readers.base import Context
 
@@ -25,6 +26,11 @@ _COLLECTIVES = {
     "all-reduce": "all_reduce",
     "clip-main-grad": "all_reduce",
 }
+
+
+class _Facts(Facts, total=False):
+    pipeline_stages: int
+    data_parallel: int
 
 
 def sniff(source: Source) -> bool:
@@ -55,11 +61,11 @@ def read(source: Source, context: Context) -> list[Reading]:
         "steps": steps.unique(maintain_order=True),
         "collectives": _collectives(rows),
     }
-    facts = {
-        "pipeline_stages": rows["stage"].n_unique(),
-        "ranks_sampled": True,  # one tensor-parallel rank of each worker
-        "data_parallel": rows["dp_rank"].n_unique(),
-    }
+    facts = _Facts(
+        pipeline_stages=rows["stage"].n_unique(),
+        ranks_sampled=True,  # one tensor-parallel rank of each worker
+        data_parallel=rows["dp_rank"].n_unique(),
+    )
     return [
         Reading(
             source=source.path,

@@ -1,21 +1,19 @@
-"""The machine counters that `record` writes beside its traces (io/counter_file.py)."""
+"""The machine counters that `record` writes beside its traces (model/recording_format.py)."""
 
 import re
 
 import msgspec
 import polars as pl
 
-from stallmap.io import counter_file
-from stallmap.io.counter_file import Gauges, Header, Remark, Step
 from stallmap.io.source import Source
+from stallmap.model import recording_format
 from stallmap.model.reading import Reading
+from stallmap.model.recording_format import Gauges, Header, Remark, Step
 from stallmap.model.tables import counters, steps
 from stallmap.model.units import counted
 from stallmap.readers.base import Context
 
 _HEADER = re.compile(r'\s*\{[^\n]{0,2000}?"entry"\s*:\s*"stallmap-counters"')
-_TRACES_JOB = "kineto"
-"""The job that the ranks of a PyTorch trace form, and that these counters belong to."""
 
 
 class _Versioned(msgspec.Struct):
@@ -29,7 +27,7 @@ def sniff(source: Source) -> bool:
 def read(source: Source, context: Context) -> list[Reading]:
     lines = [(number, line) for number, line in enumerate(source.lines(), 1) if line.strip()]
     header = _header(source, *lines[0])
-    decoder = msgspec.json.Decoder(counter_file.AnyEntry, strict=False)
+    decoder = msgspec.json.Decoder(recording_format.AnyEntry, strict=False)
     entries, damaged = [], []
     for number, line in lines[1:]:
         try:
@@ -60,7 +58,7 @@ def read(source: Source, context: Context) -> list[Reading]:
             facts={"machine_cores": header.cores, "machine_memory_bytes": header.memory_bytes},
             warnings=tuple(warnings),
             skipped_records=len(damaged),
-            job=_TRACES_JOB,
+            companion=True,
         )
     ]
 
@@ -69,9 +67,9 @@ def _header(source: Source, number: int, line: str) -> Header:
     try:
         # The version comes first, since a later one may lay out the rest differently.
         version = msgspec.json.decode(line, type=_Versioned, strict=False).version
-        if version > counter_file.VERSION:
+        if version > recording_format.VERSION:
             cause = f"it has format version {version}, and this stallmap reads up to"
-            raise source.error(f"{cause} {counter_file.VERSION}; upgrade stallmap", number)
+            raise source.error(f"{cause} {recording_format.VERSION}; upgrade stallmap", number)
         return msgspec.json.decode(line, type=Header, strict=False)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise source.error(f"its header is damaged: {error}", number) from error

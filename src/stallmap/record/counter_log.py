@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from stallmap.io import counter_file, machine
+from stallmap.model import recording_format
+from stallmap.record import machine
 
 
 class CounterLog:
@@ -22,14 +23,16 @@ class CounterLog:
             self._file.truncate(0)  # an earlier attempt may have left counters and no trace
             memory = psutil.virtual_memory().total
             self.add(
-                counter_file.Header(counter_file.VERSION, machine.UNITS, os.cpu_count(), memory)
+                recording_format.Header(
+                    recording_format.VERSION, machine.UNITS, os.cpu_count(), memory
+                )
             )
 
     def add_sample(self, sample: machine.Sample) -> None:
         values = {name: round(value, 2) for name, value in sample.values.items()}
-        self.add(counter_file.Gauges(sample.time_ns, values))
+        self.add(recording_format.Gauges(sample.time_ns, values))
 
-    def add(self, entry: counter_file.Entry) -> None:
+    def add(self, entry: recording_format.Entry) -> None:
         with suppress(OSError):  # a full disk must not stop the training
             self._file.write(msgspec.json.encode(entry) + b"\n")
 

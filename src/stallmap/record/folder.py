@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stallmap.io import counter_file, machine
+from stallmap.model import recording_format
 from stallmap.model.errors import OutputError, UsageError
+from stallmap.record import machine
 from stallmap.record.counter_log import CounterLog
 from stallmap.record.journals import read_journals, shortfalls
 from stallmap.record.probe.plan import TRACE_SUFFIX, Plan
@@ -80,7 +81,7 @@ def _conclude(folder: Folder, log: CounterLog) -> None:
     journals = read_journals(folder.plan)
     folder.warnings += shortfalls(folder.plan, journals)
     for warning in folder.warnings:
-        log.add(counter_file.Remark(warning))
+        log.add(recording_format.Remark(warning))
     for journal in journals:
         for step in () if journal.saved else journal.steps:
             log.add(step)

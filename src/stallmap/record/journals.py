@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stallmap.io.counter_file import Step
+from stallmap.model.recording_format import Step
 from stallmap.model.units import counted, listed
 from stallmap.record.probe.plan import Plan
 

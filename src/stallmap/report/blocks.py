@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from stallmap.model.units import Unit
@@ -127,18 +128,22 @@ class Heatmap(_Drawn):
 
 @dataclass(frozen=True)
 class Widget(_Drawn):
-    """An interactive part, drawn by `assets/NAME.js` and styled by `assets/NAME.css`, if any.
+    """An interactive part, drawn by a script `NAME.js` and styled by `NAME.css` beside it, if any.
 
     The script calls `stallmap.widget(NAME, (element, data) => ...)`; see `assets/report.js` for
     the helpers. It must insert text as text, never as HTML.
     """
 
     title: str
-    name: str
+    script: Path
     data: Mapping[str, Any]
     note: str = ""
     colours: Sequence[str] = ()
     """The things whose colours the script will ask `stallmap.colour` for."""
+
+    @property
+    def name(self) -> str:
+        return self.script.stem
 
 
 Block = Text | Stats | Table | Chart | Heatmap | Widget

@@ -3,7 +3,7 @@
 import importlib.util
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -43,12 +43,13 @@ def render_html(page: Page) -> str:
     environment.filters |= {"counted": units.counted, "prose": _prose}
     data = to_json({"drawings": drawn.items, "colours": drawn.palette.colours}, pretty=False)
     return environment.get_template("report.html").render(
-        page=replace(page, warnings=grouped(page.warnings)),
+        page=page,
+        warnings=grouped(page.notices),
         sections=sections,
         findings=[_finding(page, finding) for finding in page.findings[:_MOST_FINDINGS]],
         most_listed=_MOST_LISTED,
-        styles=_inline(["report", *drawn.widgets], "css"),
-        scripts=_inline(["report", *drawn.widgets], "js"),
+        styles=_inline([_ASSETS / "report.js", *drawn.scripts], "css"),
+        scripts=_inline([_ASSETS / "report.js", *drawn.scripts], "js"),
         plotly=Markup(_plotly() if drawn.has_charts else ""),
         # Without "<", nothing in the data can end its script element or open a comment.
         data=Markup(data.replace("<", "\\u003c")),
@@ -70,7 +71,7 @@ class _Drawings:
 
     palette: Palette = field(default_factory=Palette)
     items: list[dict[str, Any]] = field(default_factory=list)
-    widgets: list[str] = field(default_factory=list)
+    scripts: list[Path] = field(default_factory=list)
     has_charts: bool = False
 
     def add(self, blocks: Sequence[Block]) -> list[dict[str, Any]]:
@@ -82,7 +83,7 @@ class _Drawings:
             return view | {"rows": _rows(block)}
         if isinstance(block, Widget):
             self.palette.assign(list(block.colours))
-            self.widgets.append(block.name)
+            self.scripts.append(block.script)
             self.items.append({"widget": block.name, "data": block.data})
         elif isinstance(block, Chart | Heatmap):
             self.has_charts = True
@@ -143,8 +144,8 @@ def _finding(page: Page, finding: Finding) -> dict[str, Any]:
     }
 
 
-def _inline(names: Sequence[str], extension: str) -> Markup:
-    files = (_ASSETS / f"{name}.{extension}" for name in dict.fromkeys(names))
+def _inline(scripts: Sequence[Path], extension: str) -> Markup:
+    files = (script.with_suffix(f".{extension}") for script in dict.fromkeys(scripts))
     return Markup("\n".join(file.read_text(encoding="utf-8") for file in files if file.exists()))
 
 

@@ -1,18 +1,13 @@
 """What a report says, before it is rendered: the verdict, findings and sections."""
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stallmap.model import units
 from stallmap.model.finding import Finding
+from stallmap.model.notice import Notice
 from stallmap.model.reading import SkippedFile, SourceSummary
-from stallmap.report import sections as registry
 from stallmap.report.blocks import Section
-
-if TYPE_CHECKING:
-    from stallmap.model.profile import Profile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +18,7 @@ class Page:
     verdict: str
     sections: Sequence[Section]
     findings: Sequence[Finding] = ()
-    warnings: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
     sources: Sequence[SourceSummary] = ()
     skipped: Sequence[SkippedFile] = ()
 
@@ -33,23 +28,14 @@ class Page:
         return len(runs - {None}) > 1
 
 
-def all_sections(profile: "Profile") -> list[Section]:
-    """A section for each analysis that the input allows."""
-    modules = [importlib.import_module(f"{registry.__name__}.{n}") for n in registry.SECTIONS]
-    return [section for module in modules for section in module.sections(profile)]
-
-
-def verdict(findings: Sequence[Finding], warnings: Sequence[str]) -> str:
-    """The report in one sentence."""
+def verdict(findings: Sequence[Finding], warned: bool) -> str:
+    """The report in a sentence or two."""
     if not findings:
-        caveat = " Check the warnings: they limit what could be judged." if warnings else ""
-        return f"Nothing stands out.{caveat}"
+        return (
+            "Nothing stands out." + " Check the warnings: they limit what could be judged." * warned
+        )
     top = findings[0]
-    title = top.title.rstrip(".")
     if top.gain is None:
-        return f"{title}."
-    if f" {top.gain:.0%} " in title or f" {units.share(top.gain)} " in title:
-        unsure = top.basis == "bound" and "up to" not in title
-        return f"{title}. That is the most that a fix could save." if unsure else f"{title}."
+        return f"{top.title}."
     amount = f"{'at most' if top.basis == 'bound' else 'about'} {units.share(top.gain)}"
-    return f"{title}. Fixing it would save {amount} of the mean step."
+    return f"{top.title}. Fixing it would save {top.describe_range() or amount}."

@@ -1,11 +1,9 @@
 """Findings and sections in a terminal."""
 
-import io
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
 
 from rich import box
 from rich import table as rich_table
@@ -14,6 +12,7 @@ from rich.text import Text as RichText
 
 from stallmap.model import units
 from stallmap.model.finding import Finding
+from stallmap.model.notice import Notice
 from stallmap.report.blocks import Section, Stats, Table, Text
 from stallmap.report.summary import Page
 from stallmap.report.warnings import grouped
@@ -39,8 +38,8 @@ def print_line(text: str, style: str = "", *, errors: bool = False) -> None:
     console(errors=errors).print(plain(text, style), soft_wrap=True)
 
 
-def print_warnings(warnings: Sequence[str], most: int = 8) -> None:
-    warnings = grouped(warnings)
+def print_warnings(notices: Sequence[Notice], most: int = 8) -> None:
+    warnings = grouped(notices)
     for warning in warnings[:most]:
         print_line(f"warning: {warning}", "yellow", errors=True)
     if len(warnings) > most:
@@ -48,31 +47,8 @@ def print_warnings(warnings: Sequence[str], most: int = 8) -> None:
         print_line(f"{more}; `stallmap report --json` lists them all", "yellow", errors=True)
 
 
-class _Recording(io.StringIO):
-    """Takes the place of standard output, and is styled as it would be."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._is_terminal = sys.stdout.isatty()
-
-    def isatty(self) -> bool:
-        return self._is_terminal
-
-
-def appearance() -> tuple[object, ...]:
-    """All that decides how a page looks on standard output."""
-    out = console()
-    return out.width, out.color_system, out.no_color
-
-
-def summary_text(page: Page) -> str:
+def print_summary(page: Page) -> None:
     """The verdict and findings first, then each section's headline figures."""
-    with redirect_stdout(_Recording()) as recording:
-        _print_summary(page)
-    return recording.getvalue()
-
-
-def _print_summary(page: Page) -> None:
     out = console()
     out.print(plain(f"stallmap: {page.title}", "dim"))
     out.print(plain(page.verdict + ("\n" if page.findings else ""), "bold"))
@@ -100,6 +76,8 @@ def print_findings(
         if place <= in_full:
             for line in finding.evidence[:3]:
                 _print_indented(out, plain(line))
+            if finding.caveat:
+                _print_indented(out, plain(finding.caveat, "dim"))
             _print_indented(out, plain(f"Fix: {finding.advice}", "green"))
     if len(findings) > most:
         out.print(plain(f"… and {units.counted(len(findings) - most, 'more finding')}", "dim"))

@@ -1,25 +1,15 @@
-"""The table schemas, one module each. docs/tables.md describes them for users.
+"""The shared tables' schemas, one module each, and the topics' own.
 
 Times are integer nanoseconds and sizes integer bytes. Unknown is null, never 0. Every table also
-has `run` and `source`, which the loader adds.
+has `run` and `source`, which the loader adds. docs/tables.md describes them for users.
 """
 
 from collections.abc import Mapping
 
 import polars as pl
 
-from stallmap.model.tables import (
-    collectives,
-    counters,
-    facts,
-    features,
-    ops,
-    spans,
-    stages,
-    steps,
-    timings,
-    trials,
-)
+from stallmap.model.tables import collectives, counters, facts, ops, spans, steps, timings
+from stallmap.model.topic import named_parts
 
 SCHEMAS: Mapping[str, pl.Schema] = {
     "spans": spans.SCHEMA,
@@ -27,11 +17,9 @@ SCHEMAS: Mapping[str, pl.Schema] = {
     "collectives": collectives.SCHEMA,
     "ops": ops.SCHEMA,
     "timings": timings.SCHEMA,
-    "stages": stages.SCHEMA,
-    "trials": trials.SCHEMA,
     "counters": counters.SCHEMA,
-    "features": features.SCHEMA,
     "facts": facts.SCHEMA,
+    **named_parts("tables"),
 }
 ORIGIN = pl.Schema({"run": pl.String, "source": pl.String})
 

@@ -24,3 +24,28 @@ SCHEMA = pl.Schema(
         "group_ranks": pl.String,  # the members, such as "0,1,2,3"
     }
 )
+REDUCING = ("all_reduce",)
+SHARDED = (
+    "all_gather",
+    "all_gather_into_tensor",
+    "reduce_scatter",
+    "reduce_scatter_tensor",
+    "all_to_all",
+    "gather",
+    "scatter",
+)
+_DIRECT = ("broadcast", "reduce", "send", "recv", "isend", "irecv", "send_recv")
+
+
+def bus_factor(ranks: pl.Expr | None = None) -> pl.Expr:
+    """Bus over algorithm bandwidth, as nccl-tests defines it. Null for an unknown operation."""
+    n = (pl.col("group_size") if ranks is None else ranks).cast(pl.Float64)
+    op = pl.col("op")
+    return (
+        pl.when(op.is_in(_DIRECT))
+        .then(1.0)
+        .when(op.is_in(REDUCING) & (n > 0))
+        .then(2 * (n - 1) / n)
+        .when(op.is_in(SHARDED) & (n > 0))
+        .then((n - 1) / n)
+    )

@@ -26,3 +26,7 @@ SCHEMA = pl.Schema(
         "category": pl.Categorical(),  # the producer's own class, such as python_function
     }
 )
+
+UPLOAD = r"(?i)Hto[DA]|H2D|host.?to.?device"
+DOWNLOAD = r"(?i)[DA]toH|D2H|device.?to.?host"
+"""The names of copies to and from a device, for Python's `re` and for Polars alike."""

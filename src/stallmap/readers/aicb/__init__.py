@@ -13,6 +13,7 @@ from stallmap.io.source import Source
 from stallmap.io.text import split_lines
 from stallmap.model.reading import Reading
 from stallmap.model.tables import SCHEMAS
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted
 from stallmap.readers.aicb.rows import COMPUTATION, MARKER, Section, locate_header, sections
 from stallmap.readers.base import Context
@@ -20,6 +21,11 @@ from stallmap.readers.base import Context
 _IS_MARKER = pl.col("op") == MARKER
 _IS_COMPUTATION = pl.col("op") == COMPUTATION
 _LONGEST_NS = 2.0**62
+
+
+class _Facts(Facts, total=False):
+    pipeline_stage: int | None
+    computations: int
 
 
 def sniff(source: Source) -> bool:
@@ -74,12 +80,12 @@ def _reading(source: Source, section: Section, part: str | None) -> Reading:
     return Reading(
         source=source.path,
         tables=tables,
-        facts={
-            "timeline": "sequential",
-            "setup_ns": setup[0] if len(setup) else None,
-            "pipeline_stage": section.stage,
-            "computations": work.filter(_IS_COMPUTATION).height,
-        },
+        facts=_Facts(
+            timeline="sequential",
+            setup_ns=setup[0] if len(setup) else None,
+            pipeline_stage=section.stage,
+            computations=work.filter(_IS_COMPUTATION).height,
+        ),
         warnings=_warnings(section, rows, cut_off),
         skipped_records=section.skipped.height,
         job=source.path if part is None else None,

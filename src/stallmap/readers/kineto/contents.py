@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from stallmap.readers.kineto.batch import FIELDS, INVALID, Batch, Details, Signature, layout
+from stallmap.readers.kineto.columns import (
+    FIELDS,
+    INVALID,
+    Details,
+    EventColumns,
+    Signature,
+    layout,
+)
 from stallmap.readers.kineto.schema import MOST_US, Clock
 from stallmap.readers.timeline.events import NONE, Numbers
 
@@ -21,7 +28,7 @@ class Contents:
         self._codes: dict[tuple[Any, ...], int] = {}
         self._parts: dict[str, list[Numbers]] = {name: [] for name in FIELDS}
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: EventColumns) -> None:
         records, known = _records(batch), self._codes
         codes = np.array([known.setdefault(key, len(known)) for key in batch.signatures], np.int32)
         start, correlation = records["start"], records["correlation"].copy()
@@ -47,14 +54,14 @@ class Contents:
         return list(map(Signature._make, self._codes))
 
 
-def is_exact(batch: Batch) -> bool:
+def is_exact(batch: EventColumns) -> bool:
     """Whether its clock kept every nanosecond."""
     if batch.clock is not Clock.DOUBLE:
         return True
     return bool(np.abs(_records(batch)["start"]).max(initial=0) < _EXACT_BELOW_US)
 
 
-def _records(batch: Batch) -> Any:
+def _records(batch: EventColumns) -> Any:
     return np.frombuffer(batch.records, list(zip(FIELDS, layout(batch.clock), strict=True)))
 
 

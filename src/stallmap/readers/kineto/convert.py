@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from stallmap.io.source import Source
+from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted
 from stallmap.readers.kineto import stamps
 from stallmap.readers.kineto.groups import message_table
@@ -22,6 +24,10 @@ _UNUSED = {
     "mtia_ccp_events": "MTIA device events mix work with waits, so only the host is analysed",
     "cuda_profiler_range": "it was recorded with hardware counters, which give no kernel times",
 }
+
+
+class _Facts(Facts, total=False):
+    events: int
 
 
 def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
@@ -43,9 +49,12 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
     devices = kinds["device"].drop_nulls().unique().sort()
     names = [root.device_names.get(device) for device in devices] + [*root.device_names.values()]
     categories = {own.cat for own in signatures}
-    warnings = [
+    warnings: list[Notice | str] = [
         *_damage_warnings(source, scan),
-        *(f"left out {counted(count, 'event')} with {fault}" for fault, count in faults.items()),
+        *(
+            Notice(f"left out {counted(n, 'event')} with {fault}", fault)
+            for fault, n in faults.items()
+        ),
         *(warning for category, warning in _UNUSED.items() if category in categories),
         *timeline.warnings,
     ]
@@ -57,15 +66,15 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
     return Reading(
         source=source.path,
         tables=timeline.tables,
-        facts={
-            "producer": "xla" if places.is_xla else "pytorch",
-            "events": details.phases.total(),
-            "world_size": root.world_size,
-            "backend": root.backend,
-            "gpu_name": next(filter(None, names), places.device_type),
-            "cut_off": scan.cut_off or None,
-            **timeline.facts,
-        },
+        facts=_Facts(
+            producer="xla" if places.is_xla else "pytorch",
+            events=details.phases.total(),
+            world_size=root.world_size,
+            backend=root.backend,
+            gpu_name=next(filter(None, names), places.device_type),
+            cut_off=scan.cut_off or None,
+            step_source=timeline.step_source,
+        ),
         warnings=tuple(warnings),
         skipped_records=scan.damage.lost + scan.unread + details.phases["B"] + faults.total(),
         job=None if root.rank is None else "kineto",
@@ -111,20 +120,26 @@ def _sparse(rows: int, **columns: Mapping[int, int]) -> dict[str, pl.Series]:
     return filled
 
 
-def _damage_warnings(source: Source, scan: Scan) -> Iterator[str]:
+def _damage_warnings(source: Source, scan: Scan) -> Iterator[Notice | str]:
     damage, phases = scan.damage, scan.contents.details.phases
     if damage.first is not None:
         outcomes = [f"repaired {counted(damage.repaired, 'event')}"] if damage.repaired else []
         outcomes += [f"left out {counted(damage.lost, 'unreadable event')}"] if damage.lost else []
         line = line_at(source, damage.first)
-        yield f"it has malformed events, first on line {line:,}: {' and '.join(outcomes)}"
+        yield Notice(
+            f"it has malformed events, first on line {line:,}: {' and '.join(outcomes)}",
+            "malformed",
+        )
     if scan.cut_off:
-        yield (
+        yield Notice(
             f"it is cut off after {counted(phases.total(), 'event')}. The profiler writes events "
-            "by type and not by time, so any step may lack some"
+            "by type and not by time, so any step may lack some",
+            "cut_off",
         )
     elif scan.unread:
-        yield f"left out {counted(scan.unread, 'event')} after the end of the trace"
+        yield Notice(
+            f"left out {counted(scan.unread, 'event')} after the end of the trace", "unread"
+        )
     elif not scan.root.intact:
         yield "the metadata around its events is malformed or cut off; all events were read"
     if phases["B"]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from stallmap.readers.kineto import repair, schema
-from stallmap.readers.kineto.batch import Batch, Builder
+from stallmap.readers.kineto.columns import Builder, EventColumns
 from stallmap.readers.kineto.pieces import CUT, Piece
 from stallmap.readers.kineto.schema import Clock
 
@@ -34,7 +34,7 @@ class Damage:
 
 @dataclass
 class Decoded:
-    batch: Batch
+    batch: EventColumns
     damage: Damage = field(default_factory=Damage)
     closed: bool = False
     """Whether the array ended in this piece."""

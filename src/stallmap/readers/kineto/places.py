@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from stallmap.readers.kineto.batch import Key, Signature
+from stallmap.readers.kineto.columns import Key, Signature
 
 _RENAMED = {
     "operator": "cpu_op",

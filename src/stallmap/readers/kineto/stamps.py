@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stallmap.readers.kineto.batch import INVALID
+from stallmap.readers.kineto.columns import INVALID
 from stallmap.readers.timeline.events import NONE, Mask, Numbers
 
 _FAR_FROM_ZERO_NS = 10**9

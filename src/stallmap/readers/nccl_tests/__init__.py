@@ -9,6 +9,7 @@ from stallmap.io.source import Source
 from stallmap.io.text import split_lines
 from stallmap.model import tables
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed
 from stallmap.readers.base import Context
 from stallmap.readers.nccl_tests import document, text
@@ -17,6 +18,12 @@ from stallmap.readers.nccl_tests.results import Sweep
 
 _MOST_DEBUG_BYTES = 64 * 2**20
 """How far to look past `NCCL_DEBUG=INFO` messages, which can fill megabytes before the table."""
+
+
+class _Facts(Facts, total=False):
+    test_name: str | None
+    hosts: int | None
+    reported_avg_busbw_gbps: float | None
 
 
 def sniff(source: Source) -> bool:
@@ -80,15 +87,15 @@ def _reading(source: Source, sweep: Sweep, part: str | None) -> Reading:
         source=source.path,
         part=part,
         tables={"collectives": rows},
-        facts={
-            "benchmark": "nccl-tests",
-            "backend": sweep.backend,
-            "test_name": sweep.name,
-            "world_size": (len(devices) or None) if whole_list else None,
-            "hosts": (len({device.host for device in devices}) or None) if whole_list else None,
-            "gpu_name": next((device.model for device in devices), None),
-            "reported_avg_busbw_gbps": sweep.average_busbw,
-        },
+        facts=_Facts(
+            benchmark="nccl-tests",
+            backend=sweep.backend,
+            test_name=sweep.name,
+            world_size=(len(devices) or None) if whole_list else None,
+            hosts=(len({device.host for device in devices}) or None) if whole_list else None,
+            gpu_name=next((device.model for device in devices), None),
+            reported_avg_busbw_gbps=sweep.average_busbw,
+        ),
         warnings=(*[guess] * (len(ops) > 1), *_faults(sweep, size)),
         skipped_records=sweep.skipped,
     )

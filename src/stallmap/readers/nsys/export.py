@@ -7,6 +7,7 @@ import polars as pl
 
 from stallmap.io.source import Source
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed
 from stallmap.readers.base import Context
 from stallmap.readers.nsys.database import STRINGS, Database, is_short, open_database
@@ -23,7 +24,8 @@ def read_export(source: Source, context: Context) -> list[Reading]:
         context.progress(0.7)
         events = events.with_columns(pl.col("start_ns") + _origin_ns(database))
         placement = place(database, events)
-        facts = {**_facts(database), "world_size": placement.world_size}
+        facts = _facts(database)
+        facts["world_size"] = placement.world_size
         cut_off = bool(database.damaged) or is_short(source)
         if events.is_empty() and (cut_off or STRINGS not in database.tables):
             raise source.error("this export is cut off or damaged, with no event left to read")
@@ -36,7 +38,7 @@ def read_export(source: Source, context: Context) -> list[Reading]:
             Reading(
                 source=source.path,
                 tables=timeline.tables,
-                facts={**facts, **timeline.facts},
+                facts=facts | {"step_source": timeline.step_source},
                 warnings=timeline.warnings,
                 job="nsys" if placement.in_job else source.path,
                 rank=rank,
@@ -52,19 +54,24 @@ def _origin_ns(database: Database) -> int:
     return next((time for time in times.to_series() if 0 < time < _LATEST_ORIGIN_NS), 0)
 
 
-def _facts(database: Database) -> dict[str, object]:
+class _Facts(Facts, total=False):
+    producer_version: str | None
+    schema_version: str | None
+
+
+def _facts(database: Database) -> _Facts:
     about = {
         name: value
         for table in ("EXPORT_META_DATA", "META_DATA_EXPORT")
         for name, value in database.select(table, texts=["name", "value"]).iter_rows()
     }
     models = database.select("TARGET_INFO_GPU", texts=["name"])["name"].drop_nulls()
-    return {
-        "producer": "nsys",
-        "producer_version": about.get("EXPORT_PRODUCT_VERSION"),
-        "schema_version": about.get("EXPORT_SCHEMA_VERSION"),
-        "gpu_name": models.first(),
-    }
+    return _Facts(
+        producer="nsys",
+        producer_version=about.get("EXPORT_PRODUCT_VERSION"),
+        schema_version=about.get("EXPORT_SCHEMA_VERSION"),
+        gpu_name=next(iter(models), None),
+    )
 
 
 def _warnings(database: Database, events: pl.DataFrame, lost: int, cut_off: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ import polars as pl
 from stallmap.io.console import Stream, streams
 from stallmap.io.source import Source
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed, shorten
 from stallmap.readers.base import Context
 from stallmap.readers.nsys_stats import gpu_trace, summaries
@@ -77,7 +78,7 @@ def _profiles(source: Source, stream: Stream) -> list[_Profile]:
 
 def _reading(source: Source, context: Context, profile: _Profile, part: str | None) -> Reading:
     tables: dict[str, pl.DataFrame] = {}
-    facts: dict[str, object] = {"producer": "nsys"}
+    facts = Facts(producer="nsys")
     if (ops := _ops(profile, context)) is not None:
         tables["ops"] = ops
     if "trace" in profile.reports:
@@ -86,7 +87,7 @@ def _reading(source: Source, context: Context, profile: _Profile, part: str | No
         if events.height:
             timeline = build_timeline(events, context.options, rank=None)
             tables |= timeline.tables
-            facts |= timeline.facts
+            facts["step_source"] = timeline.step_source
     if bad := profile.bad_lines:
         lost = counted(len(bad), "row")
         profile.warnings.append(f"left out {lost}, cut off or damaged, from line {min(bad)}")

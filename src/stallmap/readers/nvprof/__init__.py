@@ -11,6 +11,7 @@ from stallmap.io.source import Source
 from stallmap.io.spreadsheets import unwrapped
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
+from stallmap.model.tables.facts import Facts
 from stallmap.model.units import shorten
 from stallmap.readers.base import Context
 from stallmap.readers.nvprof import gauges, names, summary, trace
@@ -24,6 +25,10 @@ _MOST_COMPLAINTS = 20
 _METRICS = (
     "holds nvprof metrics or events, and no timings; profile again without --metrics and --events"
 )
+
+
+class _Facts(Facts, total=False):
+    profiler: str
 
 
 def sniff(source: Source) -> bool:
@@ -96,12 +101,12 @@ def _read_run(
         warnings.append("no kernels were profiled")
     gpus = [gauge.gpu for gauge in signals] + [block.device for block in run.blocks]
     tables = {"counters": gauges.counters_table(signals)} if signals else {}
-    facts: dict[str, object] = {"profiler": "nvprof"}
+    facts = _Facts(profiler="nvprof")
     if traced:
         every = pl.concat(events)
         timeline = trace.timeline_of(every, options)
         tables |= timeline.tables
-        facts |= timeline.facts
+        facts["step_source"] = timeline.step_source
         warnings += timeline.warnings
         gpus = [*every["gpu"].drop_nulls().head(1), *gpus]
     if ops:

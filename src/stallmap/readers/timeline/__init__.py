@@ -18,7 +18,7 @@ from stallmap.readers.timeline.events import NONE, Events, nullable
 @dataclass(frozen=True)
 class Timeline:
     tables: dict[str, pl.DataFrame]
-    facts: dict[str, object]
+    step_source: str | None
     warnings: tuple[str, ...]
 
 
@@ -64,6 +64,6 @@ def build_timeline(
     }
     return Timeline(
         {name: conform(name, table) for name, table in tables.items()},
-        {"step_source": found.source},
+        found.source,
         found.warnings,
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stallmap.model.options import ReadOptions
-from stallmap.model.tables.spans import KINDS
+from stallmap.model.tables.spans import DOWNLOAD, KINDS
 from stallmap.readers.timeline.events import NONE, Events, Mask, Numbers, user_pattern
 
 COMM_KERNEL = re.compile(
@@ -22,7 +22,6 @@ LAUNCH = re.compile(r"Launch(?!HostFunc)")
 BLOCKING = re.compile(
     r"[Ss]ynchronize|^(?:cuda|cu|hip)(?:Memcpy(?!\w*Async)|(?:Mem|Host)?Free(?!Async))"
 )
-_TO_HOST = re.compile(r"DtoH|D2H")
 
 
 def is_communication(kernel: str, options: ReadOptions) -> bool:
@@ -75,6 +74,6 @@ def _callers(events: Events, call: Numbers, work: Mask) -> Mask:
 
 def _awaited_copies(events: Events, call: Numbers, is_copy: Mask) -> Mask:
     """A copy to pageable host memory blocks its call, even one that is named asynchronous."""
-    awaited = is_copy & events.named(_TO_HOST)
+    awaited = is_copy & events.named(re.compile(DOWNLOAD))
     awaited[events.hosts :] &= events.end[events.hosts :] <= events.end[call]
     return _callers(events, call, awaited)

@@ -6,7 +6,7 @@ import numpy as np
 
 from stallmap.tune.arrays import Array
 from stallmap.tune.loading.feed import Feed
-from stallmap.tune.loading.producer import Job
+from stallmap.tune.loading.producer import Assignment
 
 _PROBED = 256
 _TASK = 16
@@ -15,7 +15,7 @@ _TASK = 16
 class Census:
     """A few units show whether counts vary. Only if they do is every unit counted."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Assignment) -> None:
         self._job = job
         self._lasting: Array | int | None = None if job.steps else 1
         self._changer: int | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from stallmap.model.errors import UsageError
 from stallmap.tune.errors import naming_samples
-from stallmap.tune.loading.producer import Job, Producer
+from stallmap.tune.loading.producer import Assignment, Producer
 from stallmap.tune.shipping import Parcel
 from stallmap.tune.source import Source
 
@@ -16,7 +16,7 @@ from stallmap.tune.source import Source
 class Dataset:
     """An index is a stored record or, where nothing is stored, a source item."""
 
-    def __init__(self, source: Source, job: Job) -> None:
+    def __init__(self, source: Source, job: Assignment) -> None:
         self._source, self._job = source, job
         # In shared memory, so that `set_epoch` also reaches persistent workers.
         self._epoch: Any = multiprocessing.RawValue("q", 0)
@@ -47,12 +47,12 @@ class Dataset:
         with naming_samples(self._source), producer.chain.as_guest():
             return [value for index in indices for _, value in producer.samples(units[index])]
 
-    def __getstate__(self) -> tuple[Parcel[tuple[Source, Job]], Any]:
+    def __getstate__(self) -> tuple[Parcel[tuple[Source, Assignment]], Any]:
         # Shared memory can be pickled only for a process that is being started.
         epoch = self._epoch if get_spawning_popen() else self._epoch.value
         return Parcel.of((self._source, self._job)), epoch
 
-    def __setstate__(self, state: tuple[Parcel[tuple[Source, Job]], Any]) -> None:
+    def __setstate__(self, state: tuple[Parcel[tuple[Source, Assignment]], Any]) -> None:
         (self._source, self._job), epoch = state[0].open(), state[1]
         self._epoch = multiprocessing.RawValue("q", epoch) if isinstance(epoch, int) else epoch
         self._producers = {}

@@ -14,7 +14,7 @@ from stallmap.tune.errors import StepError
 from stallmap.tune.loading.memory import Slot
 from stallmap.tune.loading.pieces import Piece, read_pieces
 from stallmap.tune.loading.pool import LENT, Pool, Worker
-from stallmap.tune.loading.producer import Job
+from stallmap.tune.loading.producer import Assignment
 from stallmap.tune.loading.worker import Station
 from stallmap.tune.shards.store import Shards, copy_to_memory
 from stallmap.tune.shipping import Parcel
@@ -54,7 +54,12 @@ class _Inline:
 
 class Feed:
     def __init__(
-        self, job: Job, steps: Sequence[Step], pool: Pool, workers: int, in_memory: bool = False
+        self,
+        job: Assignment,
+        steps: Sequence[Step],
+        pool: Pool,
+        workers: int,
+        in_memory: bool = False,
     ) -> None:
         self._steps = steps
         self._fans_out = any(step.is_generator for step in job.steps)

@@ -18,7 +18,7 @@ from stallmap.tune.loading.feed import Feed
 from stallmap.tune.loading.order import Share, Shuffle, divide, epoch_order
 from stallmap.tune.loading.pieces import Piece
 from stallmap.tune.loading.pool import Pool
-from stallmap.tune.loading.producer import Job
+from stallmap.tune.loading.producer import Assignment
 from stallmap.tune.shards.store import Shards, Store
 from stallmap.tune.steps import SOURCE, Recipe
 
@@ -52,7 +52,7 @@ class Settings:
 class Loader:
     """Each `for` loop over it is the next epoch."""
 
-    def __init__(self, recipe: Recipe, job: Job, settings: Settings) -> None:
+    def __init__(self, recipe: Recipe, job: Assignment, settings: Settings) -> None:
         self._recipe, self._job, self._settings = recipe, job, settings
         stored = isinstance(job.origin, Shards)
         if settings.in_memory and not stored:

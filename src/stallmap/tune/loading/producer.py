@@ -19,7 +19,7 @@ _RUN_BYTES = 2**19
 
 
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     """All that a worker needs. A unit is what it starts from: a stored record, or a source item."""
 
     origin: Source | Shards
@@ -30,7 +30,9 @@ class Job:
     skip_errors: bool
 
     @classmethod
-    def of(cls, recipe: Recipe, shards: Shards | None, seed: int, skip_errors: bool) -> "Job":
+    def of(
+        cls, recipe: Recipe, shards: Shards | None, seed: int, skip_errors: bool
+    ) -> "Assignment":
         if shards is None or not shards.split:
             return cls(recipe.source, 0, recipe.steps, seed, skip_errors)
         return cls(shards, shards.split, recipe.steps[shards.split :], seed, skip_errors)
@@ -41,7 +43,7 @@ class Job:
 
 
 class Producer:
-    def __init__(self, job: Job, memory: int | None = None) -> None:
+    def __init__(self, job: Assignment, memory: int | None = None) -> None:
         """`memory` is an open file that holds the shards end to end."""
         self.chain = Chain(job.steps, job.first, seed=job.seed, skip_errors=job.skip_errors)
         self._origin = Store(job.origin, memory) if isinstance(job.origin, Shards) else job.origin

@@ -14,7 +14,7 @@ from stallmap.model.errors import StallmapError
 from stallmap.tune import chain
 from stallmap.tune.arrays import Array
 from stallmap.tune.loading.memory import Slot
-from stallmap.tune.loading.producer import Job, Producer
+from stallmap.tune.loading.producer import Assignment, Producer
 from stallmap.tune.shipping import Parcel
 
 WHEREABOUTS_BYTES = 16
@@ -30,7 +30,7 @@ class Station:
         function, arguments = parcel.open()
         return function(*arguments)
 
-    def take(self, job: Job | Parcel[Job], in_memory: bool) -> None:
+    def take(self, job: Assignment | Parcel[Assignment], in_memory: bool) -> None:
         job = job.open() if isinstance(job, Parcel) else job
         self.producer = Producer(job, self._memory if in_memory else None)
 

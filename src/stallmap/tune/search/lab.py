@@ -17,10 +17,10 @@ from stallmap.tune.loading.epoch import Cursor, Epoch
 from stallmap.tune.loading.feed import Feed
 from stallmap.tune.loading.order import Share, epoch_order
 from stallmap.tune.loading.pool import Pool, PoolExecutor
-from stallmap.tune.loading.producer import Job
+from stallmap.tune.loading.producer import Assignment
 from stallmap.tune.search import page_cache
 from stallmap.tune.search.grid import Storage, Strategy
-from stallmap.tune.search.prediction import Outcome
+from stallmap.tune.search.prediction import Pass
 from stallmap.tune.shards.store import Shards, Store
 from stallmap.tune.shards.writing import write_shards
 from stallmap.tune.steps import Recipe
@@ -75,7 +75,7 @@ class Lab:
 
     def run(
         self, strategies: Sequence[Strategy], repeats: int, done: Callable[[], None]
-    ) -> list[Outcome]:
+    ) -> list[Pass]:
         """The repeats take turns, so that a drift in the machine's speed favours no strategy."""
         built = {
             storage: self._build(storage)
@@ -108,8 +108,8 @@ class Lab:
             shards, offline_ns, epoch_order(self.items, Store(shards).items(), True, 0, 0)
         )
 
-    def _trial(self, strategy: Strategy, built: _Built, repeat: int) -> Outcome:
-        job = Job.of(self.recipe, built.shards, 0, self.skip_errors)
+    def _trial(self, strategy: Strategy, built: _Built, repeat: int) -> Pass:
+        job = Assignment.of(self.recipe, built.shards, 0, self.skip_errors)
         files = built.shards.paths if built.shards else self.source_files
         feed = Feed(job, self.recipe.steps, self.pool, strategy.workers, strategy.cache == "memory")
         # Steps arrive afresh with each job, and may load a model on their first call.
@@ -124,7 +124,7 @@ class Lab:
         if strategy.cache == "cold" and not cold:
             strategy = strategy._replace(cache="warm")
         steady = times[1:] or times  # the first pass also pays for its buffers' pages
-        return Outcome(
+        return Pass(
             strategy,
             sum(steady) / len(steady),
             built.offline_ns if not repeat or not built.shards else None,

@@ -9,7 +9,7 @@ from stallmap.tune.shards.file import INDEX_BYTES
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Pass:
     """One pass over the measured items, predicted or really run."""
 
     strategy: Strategy
@@ -36,10 +36,10 @@ class Model:
         index = INDEX_BYTES * self.costs.total("outputs", storage.split)
         return self.costs.total(f"bytes {storage.compression}", storage.split) + index
 
-    def predict(self, strategy: Strategy) -> Outcome:
+    def predict(self, strategy: Strategy) -> Pass:
         storage = strategy.storage
         offline_ns = self._offline_ns(storage) if storage.split else 0
-        return Outcome(strategy, self._online_ns(strategy), offline_ns, self.stored_bytes(storage))
+        return Pass(strategy, self._online_ns(strategy), offline_ns, self.stored_bytes(storage))
 
     def _offline_ns(self, storage: Storage) -> float:
         writing = self.costs.total(f"write {storage.compression}", storage.split)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
-from stallmap.analysis.strategies import DataSet, Goal, rank_strategies
-from stallmap.io.machine import Sample, Sampler
 from stallmap.model.errors import UsageError
 from stallmap.model.reading import Reading
 from stallmap.model.units import listed
+from stallmap.record.machine import Sample, Sampler
+from stallmap.topics.strategies.analysis import DataSet, Goal, rank_strategies
+from stallmap.topics.strategies.layout import TrialFacts
 from stallmap.tune.errors import naming_samples
 from stallmap.tune.loading.pool import Pool
 from stallmap.tune.probe import probe
@@ -22,7 +23,7 @@ from stallmap.tune.search.costs import Costs, measure
 from stallmap.tune.search.grid import Grid, Strategy, usable_cores
 from stallmap.tune.search.lab import Lab, scratch_folder
 from stallmap.tune.search.page_cache import time_disk
-from stallmap.tune.search.prediction import Model, Outcome
+from stallmap.tune.search.prediction import Model, Pass
 from stallmap.tune.search.shortlist import shortlist
 from stallmap.tune.search.space import Space, source_files
 from stallmap.tune.shards import folders
@@ -91,12 +92,12 @@ def search(request: Request) -> Results:
             "stages": tables.stages(steps),
             "counters": pl.concat([tables.step_counters(steps), activity], how="diagonal_relaxed"),
         },
-        facts={
-            "dataset_samples": data_set.samples,
-            "sample_bytes": data_set.sample_bytes,
-            "cpu_count": cores,
-            "search": "exhaustive" if grid.exhaustive else "quick",
-        },
+        facts=TrialFacts(
+            dataset_samples=data_set.samples,
+            sample_bytes=data_set.sample_bytes,
+            cpu_count=cores,
+            search="exhaustive" if grid.exhaustive else "quick",
+        ),
         warnings=(
             *space.warnings(),
             *_not_cold(recipe, rounds, outcomes, grid.repeats),
@@ -126,7 +127,7 @@ def _data_set(recipe: Recipe, model: Model) -> DataSet:
 
 
 def _rounds(
-    request: Request, predicted: list[Outcome], table: tables.Tabulator, data_set: DataSet
+    request: Request, predicted: list[Pass], table: tables.Tabulator, data_set: DataSet
 ) -> list[list[Strategy]]:
     """The strategies to run, in groups whose shards exist at the same time."""
     strategies = [outcome.strategy for outcome in predicted]
@@ -134,7 +135,7 @@ def _rounds(
         return [list(same) for _, same in itertools.groupby(strategies, lambda s: s.storage)]
     by_key = {table.key(strategy): strategy for strategy in strategies}
 
-    def rank(outcomes: Sequence[Outcome], goal: Goal) -> list[Strategy]:
+    def rank(outcomes: Sequence[Pass], goal: Goal) -> list[Strategy]:
         ranking = rank_strategies(table.trials(outcomes), goal, data_set)
         return [by_key[key] for key in ranking.table.select(tables.KEY).iter_rows()]
 
@@ -151,9 +152,9 @@ def _rounds(
 
 def _try(
     lab: Lab, rounds: list[list[Strategy]], request: Request
-) -> tuple[list[Outcome], list[Sample]]:
+) -> tuple[list[Pass], list[Sample]]:
     total, done = request.grid.repeats * sum(map(len, rounds)), itertools.count(1)
-    outcomes: list[Outcome] = []
+    outcomes: list[Pass] = []
     readings: list[Sample] = []
     with Sampler(readings.append, _SAMPLING_S):
         for strategies in rounds:
@@ -164,7 +165,7 @@ def _try(
 
 
 def _not_cold(
-    recipe: Recipe, rounds: list[list[Strategy]], outcomes: list[Outcome], repeats: int
+    recipe: Recipe, rounds: list[list[Strategy]], outcomes: list[Pass], repeats: int
 ) -> list[str]:
     asked = [strategy for strategies in rounds for strategy in strategies * repeats]
     failed = [a for a, outcome in zip(asked, outcomes, strict=True) if a != outcome.strategy]

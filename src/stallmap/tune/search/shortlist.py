@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from stallmap.analysis.strategies import Goal
 from stallmap.model.errors import UsageError
+from stallmap.topics.strategies.analysis import Goal
 from stallmap.tune.search.grid import Storage, Strategy
-from stallmap.tune.search.prediction import Outcome
+from stallmap.tune.search.prediction import Pass
 
-Rank = Callable[[Sequence[Outcome], Goal], list[Strategy]]
+Rank = Callable[[Sequence[Pass], Goal], list[Strategy]]
 """The strategies within the limits, best first."""
 
 _STORAGES = 3
@@ -20,7 +20,7 @@ _MARGIN = 1.5
 
 
 def shortlist(
-    predicted: Sequence[Outcome], goal: Goal, rank: Rank, built: Sequence[Storage]
+    predicted: Sequence[Pass], goal: Goal, rank: Rank, built: Sequence[Storage]
 ) -> list[Strategy]:
     """The best few, with the fully online strategy and whatever is already `built` to beat."""
     ranked = rank(predicted, _scaled(goal, _MARGIN))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stallmap.io.machine import Sample, counter_rows
 from stallmap.model import tables
+from stallmap.record.machine import Sample, counter_rows
 from stallmap.tune.search.costs import Costs
 from stallmap.tune.search.grid import Strategy
-from stallmap.tune.search.prediction import Outcome
+from stallmap.tune.search.prediction import Pass
 from stallmap.tune.steps import SOURCE, Recipe
 
 _CACHE_NAMES = {"cold": "cold", "warm": "warm", "memory": "application"}
@@ -30,7 +30,7 @@ class Tabulator:
         name = self.recipe.split_name(split)
         return name, compression, strategy.workers, shards, _CACHE_NAMES[strategy.cache]
 
-    def trials(self, outcomes: Sequence[Outcome]) -> pl.DataFrame:
+    def trials(self, outcomes: Sequence[Pass]) -> pl.DataFrame:
         """Ids differ between searches, so that their results can be read together."""
         search = secrets.token_hex(4)
         rows = [
@@ -87,7 +87,7 @@ def step_counters(steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def machine_counters(
-    outcomes: Sequence[Outcome], ids: Sequence[str], samples: Sequence[Sample]
+    outcomes: Sequence[Pass], ids: Sequence[str], samples: Sequence[Sample]
 ) -> pl.DataFrame:
     """The readings that lie wholly within a trial, timed as if it followed its offline phase."""
     rows = counter_rows(samples[1:])

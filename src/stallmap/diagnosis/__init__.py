@@ -1,1 +1,0 @@
-"""From analyses to ranked findings."""

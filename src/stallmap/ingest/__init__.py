@@ -1,0 +1,1 @@
+"""From paths to a `Profile`: formats, which process reads each file, runs, and the cache."""

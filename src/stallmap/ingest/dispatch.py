@@ -1,0 +1,137 @@
+"""Many files: each from the cache, from this process or from a worker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from stallmap.execute import Executor
+from stallmap.ingest.cache import Cache
+from stallmap.ingest.intake import Intake, Received
+from stallmap.ingest.parsing import Parsed, detect
+from stallmap.ingest.saved_spans import Origin
+from stallmap.io.archives import unpack
+from stallmap.io.scratch import Scratch
+from stallmap.io.source import Source
+from stallmap.model.errors import InputError
+from stallmap.model.options import ReadOptions
+from stallmap.model.reading import SkippedFile
+from stallmap.readers.base import Context
+
+NOT_A_PROFILE = "not a profile"
+_WORTH_WORKERS_BYTES = 48 * 2**20
+"""Below this much in all, starting workers takes longer than they save."""
+_SHARED_BYTES = 256 * 2**20
+"""A bigger file is read alone, by all the workers, so that memory follows one file."""
+_FILE_COST_BYTES = 2**18
+_SPANS_IN_MEMORY = 2_000_000
+
+
+@dataclass
+class Dispatch:
+    options: ReadOptions
+    local: Executor
+    cluster: Executor | None
+    cache: Cache | None
+    progress: Callable[[float], None]
+    scratch: Scratch = field(default_factory=Scratch)
+    parsed: list[tuple[Source, Parsed]] = field(default_factory=list)
+    skipped: list[SkippedFile] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)
+    _room: int = _SPANS_IN_MEMORY
+    _total: int = 1
+    _done: int = 0
+
+    def read(self, sources: Sequence[Source]) -> None:
+        """Add the files, and the members of those that are archives, in order."""
+        self._add(sources)
+        if self.cache and self._done:
+            self.cache.store.trim(self.options.limits.max_cache_bytes)
+
+    def _add(self, sources: Sequence[Source]) -> None:
+        outcomes: dict[int, Received] = {}
+        waiting: dict[int, Origin] = {}
+        for index, source in enumerate(sources):
+            try:
+                origin = Origin.of(source, self.options)
+                if self.cache and (parsed := self.cache.get(origin)):
+                    outcomes[index] = Received(parsed)
+                else:
+                    self._total += _cost(source)
+                    waiting[index] = origin
+            except InputError as error:
+                outcomes[index] = Received(error=error)
+        outcomes |= self._run(waiting)
+        for index, source in enumerate(sources):
+            self._accept(source, outcomes[index])
+
+    def _run(self, waiting: dict[int, Origin]) -> dict[int, Received]:
+        # An archive's members are on this machine only.
+        if self.cluster and not any(origin.source.archive for origin in waiting.values()):
+            return self._send(waiting, self.cluster, Intake(Context(self.options)))
+        costs = {index: _cost(origin.source) for index, origin in waiting.items()}
+        most = min(_SHARED_BYTES, sum(costs.values()) / max(2, self.local.workers) * 1.25)
+        small = {index: waiting[index] for index, cost in costs.items() if cost <= most}
+        if self.local.workers == 1 or sum(costs[index] for index in small) < _WORTH_WORKERS_BYTES:
+            small = {}
+        outcomes = {i: self._read_here(origin) for i, origin in waiting.items() if i not in small}
+        if small:
+            intake = Intake(Context(self.options), self.cache, self.scratch.path)
+            outcomes |= self._send(small, self.local, intake)
+        return outcomes
+
+    def _read_here(self, origin: Origin) -> Received:
+        advance = partial(self._advance, _cost(origin.source))
+        spill = self.scratch.path if self._room < _SPANS_IN_MEMORY else None
+        # The first file stays in memory whatever its size: it was there already.
+        room = self._room if spill else 2**62
+        outcome = Intake(Context(self.options, self.local, advance), self.cache, spill, room)(
+            origin
+        )
+        self._room -= sum(part.rows for part in outcome.parsed.ranks) if outcome.parsed else 0
+        self._finish(origin)
+        return outcome
+
+    def _send(
+        self, waiting: dict[int, Origin], executor: Executor, intake: Intake
+    ) -> dict[int, Received]:
+        outcomes = {}
+        results = executor.map(intake, waiting.values())
+        for (index, origin), outcome in zip(waiting.items(), results, strict=True):
+            if self.cache and outcome.to_cache and outcome.parsed:
+                self.cache.put(origin, outcome.parsed, spans=False)
+            outcomes[index] = outcome
+            self._finish(origin)
+        return outcomes
+
+    def _accept(self, source: Source, outcome: Received) -> None:
+        if outcome.error is not None:
+            self.errors.append(outcome.error)
+        elif outcome.parsed is not None:
+            self.parsed.append((source, outcome.parsed))
+        elif outcome.archive:
+            self._open_archive(source)
+        else:
+            self.skipped.append(SkippedFile(source.path, NOT_A_PROFILE))
+
+    def _open_archive(self, archive: Source) -> None:
+        try:
+            found = unpack(replace(archive), self.scratch, lambda s: bool(detect(s)))
+        except InputError as error:
+            self.errors.append(error)
+            return
+        self.skipped += found.skipped
+        self.errors += found.errors
+        self._add(found.sources)
+
+    def _advance(self, cost: int, share: float) -> None:
+        self.progress((self._done + cost * share) / self._total)
+
+    def _finish(self, origin: Origin) -> None:
+        self._done += _cost(origin.source)
+        self._advance(0, 0)
+
+
+def _cost(source: Source) -> int:
+    """A guess at the work, in bytes of text. The name may mislead, which only costs time."""
+    packed = source.name.endswith((".gz", ".zst", ".xz", ".bz2"))
+    return _FILE_COST_BYTES + source.size * (15 if packed else 1)

@@ -1,0 +1,111 @@
+"""One file through its reader, with its spans split by rank."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import polars as pl
+
+from stallmap.io.compression import check_growth
+from stallmap.io.source import Source
+from stallmap.model import tables
+from stallmap.model.errors import StallmapError
+from stallmap.model.reading import Reading
+from stallmap.model.topic import Format, formats, parts
+from stallmap.model.trace import RankSpans, Trace
+from stallmap.readers.base import Context, Reader
+from stallmap.timeline.rank import reduce_rank
+
+
+@dataclass(frozen=True)
+class Parsed:
+    format: str
+    readings: list[Reading]
+
+    @property
+    def ranks(self) -> list[RankSpans]:
+        return [part for reading in self.readings for part in reading.ranks]
+
+    def with_ranks(self, ranks: list[RankSpans]) -> "Parsed":
+        """The same file with each of `self.ranks` replaced."""
+        rest = iter(ranks)
+        readings = [replace(r, ranks=tuple(next(rest) for _ in r.ranks)) for r in self.readings]
+        return Parsed(self.format, readings)
+
+
+def reader_of(form: Format) -> Reader:
+    return cast(Reader, importlib.import_module(form.reader))
+
+
+def detect(source: Source) -> Format | None:
+    """The format of a file, by its content."""
+    return next((form for form in formats() if reader_of(form).sniff(source)), None)
+
+
+def parse(source: Source, context: Context) -> Parsed | None:
+    """None for a file that is no profile."""
+    if source.head_bytes.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise source.error("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    try:
+        if (form := detect(source)) is None:
+            return None
+        check_growth(source.path, source.size, source.size, source.limits)
+        with source.fetched() as local:
+            readings = reader_of(form).read(local, context)
+            source.used_siblings |= local.used_siblings
+    except StallmapError:
+        raise
+    except MemoryError as error:
+        raise source.error("there is not enough memory to read it") from error
+    except OSError as error:
+        raise source.error(f"it cannot be read: {error.strerror or error}") from error
+    except (Exception, pl.exceptions.PanicException) as error:
+        # One strange file among a thousand must not end the analysis of the others.
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+        raise source.error(f"the reader did not expect its content ({cause})") from error
+    return Parsed(form.name, [_by_rank(reading, source) for reading in readings])
+
+
+def reduce_ranks(parsed: Parsed) -> None:
+    """Fill in each rank's `reduced`, while its spans are at hand."""
+    for reading in parsed.readings:
+        # Otherwise the reader left the spans on disk, and their steps are in another file.
+        for part in reading.ranks if "spans" in reading.tables else ():
+            steps, collectives = (_rows(reading, name, part) for name in ("steps", "collectives"))
+            trace = Trace(part.run, part.rank, part.load(), steps, collectives, part.reduced)
+            for reducer in (reduce_rank, *parts("reducer")):
+                if not (reducer.needs_times and reading.facts.get("timeline") == "sequential"):
+                    trace.reduce(reducer)
+
+
+def _rows(reading: Reading, table: str, part: RankSpans) -> pl.DataFrame:
+    if table not in reading.tables:
+        return tables.empty(table)
+    rows = reading.tables[table].with_columns(run=pl.lit(part.run), source=pl.lit(part.source))
+    return tables.conform(table, rows).filter(pl.col("rank").eq_missing(part.rank))
+
+
+def _by_rank(reading: Reading, source: Source) -> Reading:
+    reading = replace(reading, warnings=(*source.warnings, *reading.warnings))
+    if "spans" not in reading.tables:
+        return reading
+    spans = tables.conform("spans", reading.tables["spans"])
+    return replace(
+        reading,
+        tables={**reading.tables, "spans": pl.DataFrame({"id": []})},
+        ranks=tuple(_split(reading.source, spans)),
+    )
+
+
+def _split(source: str, spans: pl.DataFrame) -> Iterator[RankSpans]:
+    ranks = spans["rank"]
+    several = ranks.min() != ranks.max() or 0 < ranks.null_count() < spans.height
+    for part in spans.partition_by("rank") if several else [spans]:
+        if part.height:
+            yield RankSpans("", part["rank"][0], source, part.height, partial(_same, part))
+
+
+def _same(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame

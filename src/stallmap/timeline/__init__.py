@@ -1,0 +1,1 @@
+"""What spans mean, defined once for every topic: host activity, steps, collectives and clocks."""

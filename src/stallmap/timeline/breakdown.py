@@ -1,0 +1,51 @@
+"""Where the time of each device goes: compute, communication, copies and idling.
+
+Every figure is a union of intervals. In each row, `compute_ns`, `comm_exposed_ns`,
+`memory_exposed_ns` and `idle_ns` add up to `span_ns`, and the `idle_CAUSE_ns` to `idle_ns`. A row
+whose `device` is null stands for the training thread of a rank with no device work.
+"""
+
+import polars as pl
+
+from stallmap.model.profile import Profile
+from stallmap.timeline.occupancy import IDLE_CAUSES, MEASURES
+from stallmap.timeline.rank import reduce_rank
+
+__all__ = ["IDLE_CAUSES", "MEASURES", "coverage", "devices", "idle_sites", "steps", "whole"]
+
+
+def whole(profile: Profile) -> pl.DataFrame:
+    """`MEASURES` from each device's first activity to its last."""
+    return _table(profile, "whole")
+
+
+def devices(profile: Profile) -> pl.DataFrame:
+    """`whole`, for real devices only."""
+    return whole(profile).drop_nulls("device").drop("start_ns")
+
+
+def steps(profile: Profile) -> pl.DataFrame:
+    """`MEASURES` for each device and step, over the step's window on that device."""
+    return _table(profile, "steps")
+
+
+def idle_sites(profile: Profile) -> pl.DataFrame:
+    """The operators and source lines (`site`) that the host was in while a device had no work.
+
+    It covers the steps, or the whole recording of a rank without any.
+    """
+    return _table(profile, "sites")
+
+
+def coverage(profile: Profile) -> pl.DataFrame:
+    """For each rank, counts that show how complete its recording is."""
+    return _table(profile, "coverage")
+
+
+def _table(profile: Profile, name: str) -> pl.DataFrame:
+    # Spans that were laid end to end say nothing about overlap or idling.
+    laid_out = profile.facts.filter(name="timeline", value="sequential")["run"].to_list()
+    if all(part.run in laid_out for part in profile.ranks):
+        profile = Profile()
+    rows = profile.reduce(reduce_rank)[name].filter(~pl.col("run").is_in(laid_out))
+    return rows.sort("run", "rank", maintain_order=True)

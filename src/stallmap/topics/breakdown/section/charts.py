@@ -1,0 +1,126 @@
+"""The breakdown's charts. Each has a bounded size, however many ranks and steps there are."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from stallmap.model.units import counted
+from stallmap.report.blocks import Axis, Chart, Heatmap, Series
+from stallmap.timeline.summary import FIGURES, Summary
+from stallmap.topics.breakdown.section.labels import (
+    CAUSES,
+    PARTS,
+    in_groups,
+    noun,
+    period,
+    worker_name,
+)
+
+MOST_STEPS = 60
+MOST_WORKERS = 16
+MOST_MAP_ROWS = 32
+_EXTREMES = 5
+
+
+def by_step(summary: Summary) -> Iterator[Chart]:
+    if summary.steps < 2:
+        return
+    rows = _with_group(summary.rows, summary.rows["step"].sort(), MOST_STEPS, "label")
+    means = rows.sort("step").group_by("label", maintain_order=True).agg(pl.col(FIGURES).mean())
+    notes = []
+    if summary.workers.height > 1:
+        notes.append(f"Means over {counted(summary.workers.height, noun(summary))}.")
+    if means.height < summary.steps:
+        notes.append("Each bar is the mean of neighbouring steps.")
+    yield Chart(
+        "Each step",
+        [Series(name, means["label"], time, colour=colour) for name, colour, time in _parts(means)],
+        Axis("step", "text"),
+        Axis("time", "ns"),
+        stacked=True,
+        note=" ".join(notes),
+    )
+
+
+def by_worker(summary: Summary) -> Iterator[Chart]:
+    workers, note = summary.workers.with_columns(label=worker_name(summary.workers)), ""
+    if workers.height == 1 and summary.steps > 1:
+        return
+    if (count := workers.height) > MOST_WORKERS:
+        places = [*range(_EXTREMES), count // 2, *range(count - _EXTREMES, count)]
+        workers = workers.sort("own_ns", descending=True, maintain_order=True)[places]
+        note = (
+            f"Of {counted(count, noun(summary))}: the {_EXTREMES} with the most time outside "
+            f"communication, the median one, and the {_EXTREMES} with the least."
+        )
+    labels = workers["label"]
+    yield Chart(
+        f"The {'mean step' if summary.steps > 1 else period(summary)} by {noun(summary)}",
+        [Series(name, time, labels, colour=colour) for name, colour, time in _parts(workers)],
+        Axis("time", "ns"),
+        Axis(unit="text"),
+        stacked=True,
+        horizontal=True,
+        note=note,
+    )
+
+
+def idle_causes(summary: Summary) -> Iterator[Chart]:
+    times = {cause: summary.mean[f"idle_{cause}_ns"] for cause in CAUSES}
+    series = [
+        Series(
+            CAUSES[cause][0], [time], [CAUSES[cause][0]], "bar", CAUSES[cause][1], in_legend=False
+        )
+        for cause, time in sorted(times.items(), key=lambda item: -item[1])
+        if time
+    ]
+    if series:
+        yield Chart(
+            "Idle time, by what the host was doing",
+            series,
+            Axis("time a step" if summary.steps else "time", "ns"),
+            Axis(unit="text"),
+            stacked=True,
+            horizontal=True,
+            note="Kernels that were launched and had not begun are not charged to the host."
+            if times["queued"]
+            else "",
+        )
+
+
+def maps(summary: Summary) -> Iterator[Heatmap]:
+    if summary.workers.height < 2 or not summary.steps:
+        return
+    rows = summary.rows.with_columns(worker=worker_name(summary.workers))
+    rows = _with_group(rows, rows["worker"], MOST_MAP_ROWS, "row")
+    order = rows["row"].unique(maintain_order=True).to_list()
+    rows = _with_group(rows, rows["step"].sort(), MOST_STEPS, "column").sort("step")
+    columns = rows["column"].unique(maintain_order=True).to_list()
+    merged = len(order) < summary.workers.height or len(columns) < summary.steps
+    views = [("span_ns", "Step time", "")]
+    if summary.mean["comm_exposed_ns"]:
+        hint = "Where ranks start a step together, the others wait for the highest. "
+        views.append(("own_ns", "Time outside communication", hint))
+    for figure, title, hint in views:
+        peaks = rows.group_by("row", "column").agg(pl.col(figure).max())
+        cells = {(row, column): value for row, column, value in peaks.iter_rows()}
+        yield Heatmap(
+            f"{title}, by {noun(summary)} and step",
+            columns,
+            order,
+            [[cells.get((row, column)) for column in columns] for row in order],
+            "step",
+            "",
+            Axis("time", "ns"),
+            note=hint + "A cell that covers several shows the largest." * merged,
+        )
+
+
+def _parts(rows: pl.DataFrame) -> list[tuple[str, str, pl.Series]]:
+    times = ((part.label, part.colour, rows.select(part.time).to_series()) for part in PARTS)
+    return [(label, colour, time) for label, colour, time in times if time.sum()]
+
+
+def _with_group(rows: pl.DataFrame, values: pl.Series, most: int, name: str) -> pl.DataFrame:
+    groups = in_groups(values, most).rename({"value": values.name, "label": name})
+    return rows.join(groups, on=values.name, maintain_order="left")

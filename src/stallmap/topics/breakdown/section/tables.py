@@ -1,0 +1,105 @@
+"""The breakdown's tables."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from stallmap.model.units import counted
+from stallmap.report.blocks import Column, Table
+from stallmap.timeline.summary import FIGURES, Summary
+from stallmap.topics.breakdown.section.charts import MOST_WORKERS
+from stallmap.topics.breakdown.section.labels import noun, period, worker_name
+
+_MOST_ROWS = 20
+_LABELS = {
+    "compute_ns": "Compute",
+    "comm_ns": "Communication",
+    "comm_exposed_ns": "of which exposed",
+    "memory_exposed_ns": "Exposed copies",
+    "idle_ns": "Idle",
+    "idle_input_ns": "of which input",
+}
+_SITES = {
+    "operator": ("Idle time by operator or range", "Innermost operator, call or range"),
+    "line": ("Idle time by source line", "Innermost function of your own code"),
+}
+
+
+def sites(summary: Summary) -> Iterator[Table]:
+    for site, (title, label) in _SITES.items():
+        share = pl.col("idle_ns") / summary.mean["span_ns"]
+        rows = summary.sites.filter(site=site).with_columns(share=share).filter(share >= 0.0005)
+        if rows.height:
+            columns = [
+                Column("name", label),
+                Column("idle_ns", "Idle a step" if summary.steps else "Idle", "ns"),
+                Column("share", f"Of the {period(summary)}", "share"),
+            ]
+            idling = "it computed nothing" if summary.on_host else "nothing ran or was queued"
+            note = f"Where the host was while {idling}."
+            yield Table(title, rows.head(12), columns, note)
+
+
+def steps(summary: Summary) -> Iterator[Table]:
+    if summary.steps < 2:
+        return
+    rows = summary.rows.group_by("step").agg(pl.col(FIGURES).mean()).sort("step")
+    notes = []
+    if not summary.on_host:
+        notes.append("A step lasts until the device has finished what the step launched.")
+    if summary.workers.height > 1:
+        notes.append(f"Means over {counted(summary.workers.height, noun(summary))}.")
+    if rows.height > _MOST_ROWS:
+        rows = rows.sort("span_ns", descending=True, maintain_order=True)
+        notes.append("The longest come first.")
+    columns = [Column("step", "Step", "id"), Column("span_ns", "Length", "ns"), *_figures(rows)]
+    yield Table("Steps", rows, columns, " ".join(notes), html_rows=_MOST_ROWS)
+
+
+def spread(summary: Summary) -> Iterator[Table]:
+    """The distribution of each figure, where there are too many workers to list."""
+    workers = summary.workers
+    if workers.height <= MOST_WORKERS:
+        return
+    labels = {"span_ns": "Length", "own_ns": "Outside communication", **_LABELS}
+    name, rows = worker_name(workers), []
+    for figure, label in labels.items():
+        time = pl.col(figure)
+        if workers[figure].sum():
+            levels = {
+                f"p{level}": time.quantile(level / 100, "linear") for level in (0, 50, 90, 100)
+            }
+            ends = {"least": name.get(time.arg_min()), "most": name.get(time.arg_max())}
+            rows.append(workers.select(figure=pl.lit(label), **levels, **ends))
+    columns = [
+        Column("figure", f"In the {period(summary)}"),
+        Column("p0", "Least", "ns"),
+        Column("least", "on"),
+        Column("p50", "Median", "ns"),
+        Column("p90", "90th percentile", "ns"),
+        Column("p100", "Most", "ns"),
+        Column("most", "on"),
+    ]
+    yield Table(f"Spread over {counted(workers.height, noun(summary))}", pl.concat(rows), columns)
+
+
+def whole(rows: pl.DataFrame) -> Table:
+    """`rows` come from `breakdown.whole`."""
+    idle = pl.col("idle_ns") / pl.col("span_ns")
+    rows = rows.with_columns(worker=worker_name(rows), idle_share=idle)
+    note = "From the first activity to the last, outside the steps too."
+    if rows.height > _MOST_ROWS:
+        rows = rows.sort("idle_share", descending=True, maintain_order=True)
+        note += " The most idle come first; `--json` lists every device."
+    columns = [
+        Column("worker", "Where"),
+        Column("span_ns", "Length", "ns"),
+        Column("busy_ns", "Busy", "ns"),
+        *_figures(rows),
+        Column("idle_share", "Idle share", "share"),
+    ]
+    return Table("The whole recording", rows, columns, note, html_rows=_MOST_ROWS)
+
+
+def _figures(rows: pl.DataFrame) -> list[Column]:
+    return [Column(figure, label, "ns") for figure, label in _LABELS.items() if rows[figure].sum()]

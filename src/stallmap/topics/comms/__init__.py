@@ -1,0 +1,12 @@
+"""Collectives: their counts, sizes, times and bandwidth."""
+
+from stallmap.model.topic import Topic
+
+TOPIC = Topic(
+    reducer="analysis.balance:balance",
+    findings="findings:findings",
+    sections="section:sections",
+    notices="findings:notices",
+    compared_as="measures:KIND",
+    commands={"comms": "command:command"},
+)

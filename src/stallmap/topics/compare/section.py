@@ -1,0 +1,225 @@
+"""A comparison in words, tables and charts."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from stallmap.model import units
+from stallmap.model.measure import Series as Times
+from stallmap.report.blocks import (
+    Axis,
+    Block,
+    Chart,
+    Column,
+    Section,
+    Series,
+    Stat,
+    Stats,
+    Table,
+    Text,
+)
+from stallmap.report.kernel_names import brief_names
+from stallmap.report.thinning import binned_means
+from stallmap.topics.compare.analysis import Outcome
+from stallmap.topics.compare.analysis.noise import LEAST_STEPS
+
+_MOST_BARS = 15
+_MOST_RUNS = 5
+_MOST_POINTS = 400
+_ONE_RANK = (Column("rank", "Mainly on rank", "id"), Column("rank_change_ns", "Change there", "ns"))
+_NOISE = {
+    "runs": "The interval comes from the spread between separate runs.",
+    "steps": "The interval allows for correlation within a run, but not for noise from one run to "
+    "the next; to include that, give a folder of two or more runs on each side.",
+    "cases": "The interval comes from the scatter between neighbouring cases, and leaves out noise "
+    "from one run to the next; to include that, give a folder of two or more runs on each side.",
+}
+
+
+def summary(outcome: Outcome) -> str:
+    """The verdict in one sentence, and the change that leads it."""
+    measured, ratio, interval = outcome.measured, outcome.ratio, outcome.interval
+    if ratio is None:
+        return "Inconclusive: the two sides measured no case in common."
+    moved = f"{measured.measure} changed by {_percent(ratio)}"
+    if interval is None:
+        return f"Inconclusive: {moved}, but there is too little data to tell that from noise."
+    if outcome.stray_ratio is not None:
+        return (
+            f"Inconclusive: typical {moved}, but with the strays "
+            f"it is {_percent(outcome.stray_ratio)}. Record for longer, to see whether they recur."
+        )
+    span = f"{_percent(interval[0])} to {_percent(interval[1])}"
+    if outcome.verdict == "inconclusive":
+        return f"Inconclusive: {moved}, but the noise allows anything from {span}."
+    text = f"{outcome.verdict.capitalize()}: {moved} (95% interval {span})."
+    least_share = pl.when("significant").then(0.1).otherwise(0.5)
+    leading = _briefly_named(outcome.changes).filter(pl.col("share") >= least_share)
+    if leading.height:
+        top = leading.row(0, named=True)
+        name = units.shorten(top["name"], 70)
+        where = "" if top["rank"] is None else f" on rank {top['rank']}"
+        change = top["rank_change_ns"] or top["change_ns"]
+        text += f" The leading change is {name}{where}, by {_signed(change)}."
+    return text
+
+
+def sections(outcome: Outcome) -> list[Section]:
+    blocks: list[Block] = [_headline(outcome), Text(_basis(outcome), "note")]
+    blocks += [*_over_time(outcome), *_largest(outcome), *_tables(outcome)]
+    return [Section("comparison", "Comparison", blocks)]
+
+
+def _briefly_named(changes: pl.DataFrame) -> pl.DataFrame:
+    """A kernel's signature runs to several lines. The JSON keeps it."""
+    briefs = brief_names(changes.filter(kind="kernel")["name"])
+    name = pl.col("name")
+    return changes.with_columns(
+        pl.when(kind="kernel").then(name.replace(briefs)).otherwise(name).alias("name")
+    )
+
+
+def _percent(ratio: float) -> str:
+    return f"{ratio - 1:+,.1%}"
+
+
+def _signed(ns: float) -> str:
+    return ("+" if ns > 0 else "") + units.duration(ns)
+
+
+def _headline(outcome: Outcome) -> Block:
+    total, interval, measured = outcome.total, outcome.interval, outcome.measured
+    if total is None:
+        return Text("No case was measured on both sides.")
+    shared = len(outcome.cases.shared)
+
+    def detail(runs: Sequence[Times]) -> str:
+        if shared > 1:
+            return f"geometric mean of {shared:,} shared cases"
+        count = measured.count(sum(len(run.times) for run in runs))
+        several = len(runs) > 1 and len(runs[0].times) > 1
+        return f"mean of {count}" + (f" in {len(runs):,} runs" if several else "")
+
+    case = outcome.cases.shared[0]
+    bounds = (
+        "no interval" if interval is None else "95% interval {:.3f} to {:.3f}".format(*interval)
+    )
+    return Stats(
+        [
+            Stat("Before", units.duration(total.before_ns), detail(outcome.cases.before[case])),
+            Stat("After", units.duration(total.after_ns), detail(outcome.cases.after[case])),
+            Stat("Ratio", f"{outcome.ratio:.3f}", bounds),
+        ]
+    )
+
+
+def _basis(outcome: Outcome) -> str:
+    if outcome.total is None:
+        return "Cases are matched by their settings, such as operation and size."
+    if outcome.noise_from is not None:
+        return _NOISE[outcome.noise_from]
+    measured = outcome.measured
+    longer = (
+        f"at least {measured.count(LEAST_STEPS)} after warm-up, or " if measured.warms_up else ""
+    )
+    return f"For a verdict, give each side {longer}a folder of two or more runs."
+
+
+def _over_time(outcome: Outcome) -> Iterator[Chart]:
+    measured, cases = outcome.measured, outcome.cases
+    if len(cases.shared) != 1:
+        return
+    series, thinned = [], False
+    for side, runs in (("before", cases.before), ("after", cases.after)):
+        lines = [run.times for run in runs[cases.shared[0]]]
+        if all(len(line) == 1 for line in lines):
+            lines = [np.concatenate(lines)]
+        for number, line in enumerate(lines[:_MOST_RUNS]):
+            thinned |= len(line) > _MOST_POINTS
+            points = pl.DataFrame({"y": line}).with_row_index("x", offset=1)
+            x, y = binned_means(points, _MOST_POINTS)
+            series.append(
+                Series(side, x, y, "line" if len(x) > 60 else "line+points", in_legend=not number)
+            )
+    if any(len(line.x) > 1 for line in series):
+        yield Chart(
+            f"Each {measured.noun}",
+            series,
+            Axis(measured.noun.capitalize(), "count"),
+            Axis(measured.measure.capitalize(), "ns"),
+            note=f"Averaged into {_MOST_POINTS} points." if thinned else "",
+        )
+
+
+def _largest(outcome: Outcome) -> Iterator[Chart]:
+    by_case = len(outcome.cases.shared) > 1
+    rows = outcome.changes.drop_nulls("ratio") if by_case else _briefly_named(outcome.changes)
+    rows = rows.with_columns(
+        value=pl.col("ratio") - 1 if by_case else pl.coalesce("rank_change_ns", "change_ns"),
+        label=pl.when(pl.col("name").is_duplicated())
+        .then(pl.format("{} ({})", "name", "kind"))
+        .otherwise("name"),
+    ).with_columns(label=pl.coalesce(pl.format("rank {}: {}", "rank", "label"), "label"))
+    rows = (rows if by_case else rows.filter(pl.col("kind") != "case")).head(_MOST_BARS)
+    longer = pl.col("value") > 0
+    # Both series list every name, so that the bars keep their order.
+    series = [
+        Series(
+            name, rows.select(pl.when(mask).then("value")).to_series(), rows["label"], colour=colour
+        )
+        for name, mask, colour in (
+            ("more time", longer, "outlier"),
+            ("less time", ~longer, "memory"),
+        )
+    ]
+    if rows.height:
+        yield Chart(
+            "Largest changes",
+            series,
+            Axis("Change", "share" if by_case else "ns"),
+            Axis("", "text"),
+            stacked=True,
+            horizontal=True,
+        )
+
+
+def _tables(outcome: Outcome) -> Iterator[Block]:
+    rows = _briefly_named(outcome.changes).with_columns(
+        evidence=pl.when("significant")
+        .then(pl.lit("clear"))
+        .when(~pl.col("significant"))
+        .then(pl.lit("unclear"))
+        .otherwise(pl.lit("untested"))
+    )
+    if rows.is_empty():
+        if outcome.compared.height:
+            yield Text(
+                f"None of the {outcome.compared.height:,} things that were compared stands out."
+            )
+        return
+    by_case = (rows["kind"] == "case").all()
+    columns = [
+        Column("name", "Case" if by_case else "Name"),
+        Column("ratio", "Ratio", "ratio") if by_case else Column("change_ns", "Change", "ns"),
+        *([] if by_case else [Column("kind", "Kind")]),
+        Column("status", "Status"),
+        Column("before_ns", "Before", "ns"),
+        Column("after_ns", "After", "ns"),
+        *(_ONE_RANK if rows["rank"].count() else []),
+        *([Column("share", "Of change", "share")] if rows["share"].count() else []),
+        Column("evidence", "Evidence"),
+    ]
+    note = f"Of {outcome.compared.height:,} that were compared."
+    if rows["significant"].count():
+        note += " A clear one is beyond its noise, allowing for that many tests."
+    if not by_case:
+        note += (
+            f" Times are for one {outcome.measured.noun}. Parts can overlap in time, so their "
+            "changes need not add up. Ranks are averaged, and `--json` has kernels' full names."
+        )
+    yield Table("Changes", rows, columns, note)
+    unmatched = rows.filter(pl.col("status").is_in(["new", "vanished"]))
+    if unmatched.height and rows.height > 12:
+        plain = [c for c in columns if c.key in ("name", "kind", "status", "before_ns", "after_ns")]
+        yield Table("New and vanished", unmatched, plain, terminal_rows=6)

@@ -1,0 +1,144 @@
+"""The verdict on a recording: what it lacks, what that hides, and how to record it better."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from stallmap.model.notice import Notice
+from stallmap.model.profile import Profile
+from stallmap.model.units import counted, listed, share
+from stallmap.timeline import breakdown
+from stallmap.timeline.summary import stub_step
+
+LEAST_LOST_SHARE = 0.05
+LEAST_LOST = 10
+LEAST_STALLED_SHARE = 0.10
+
+
+class _Advice(NamedTuple):
+    kernels: str = "Record the device's activity too."
+    calls: str = "Record the host's activity too."
+    steps: str = "Name the range that marks a step with --step-name."
+    longer: str = "Record five steps or more, after warm-up."
+    for_gpus: bool = False
+    """The profiler is not used on jobs without one."""
+
+
+_ADVICE = {
+    "pytorch": _Advice(
+        kernels="Add ProfilerActivity.CUDA to `activities`, and look for CUPTI errors in the log.",
+        calls="Add ProfilerActivity.CPU to `activities`.",
+        steps="Give the profiler a `schedule` and call its step() after each step, name your own "
+        "range with --step-name, or use `stallmap record`.",
+        longer="Record more, with schedule(wait=5, warmup=2, active=5) or `stallmap record`.",
+    ),
+    "xla": _Advice(
+        kernels="Check that the profiler can load CUPTI or ROCm's tracer.",
+        steps="Wrap each step in a StepTraceAnnotation, or name a range with --step-name.",
+    ),
+    "nsys": _Advice(
+        kernels="Run `nsys profile --trace=cuda,nvtx`, and check that the capture covers training.",
+        calls="Run `nsys profile --trace=cuda,nvtx`, and export all tables.",
+        steps="Put an NVTX range around each step, and name it with --step-name.",
+        for_gpus=True,
+    ),
+}
+"""By the fact `producer`."""
+
+
+def notices(profile: Profile) -> list[Notice]:
+    """Runs that share a fault share its warning."""
+    if not profile.ranks:
+        return []
+    runs_by_fault: dict[str, list[str]] = {}
+    for (name,), coverage in breakdown.coverage(profile).group_by("run", maintain_order=True):
+        run = profile.only(name)
+        advice = _ADVICE.get(run.stated.get("producer") or "", _Advice())
+        if not coverage["on_host"].sum():
+            advice = advice._replace(steps="Steps are ranges on the host, which was not recorded.")
+        faults = (*_ranks(run), *_kernels(run, coverage, advice), *_steps(run, advice), *_ends(run))
+        for fault in faults:
+            runs_by_fault.setdefault(fault, []).append(name)
+    return [Notice(fault, place=listed(runs, 3)) for fault, runs in runs_by_fault.items()]
+
+
+def _ranks(run: Profile) -> Iterator[str]:
+    present = sorted({part.rank for part in run.ranks if part.rank is not None})
+    stated = run.facts.filter(name="world_size")["value"].cast(pl.Int64, strict=False).drop_nulls()
+    size = max([*stated, present[-1] + 1 if len(present) > 1 else 0])
+    if not present or len(present) >= size or run.stated.get("ranks_sampled"):
+        return
+    edges = zip([-1, *present], [*present, size], strict=True)
+    gaps = [(low + 1, high - 1) for low, high in edges if high - low > 1]
+    missing = listed(str(low) if low == high else f"{low}–{high}" for low, high in gaps)
+    verb = "rank {} is" if size - len(present) == 1 else "ranks {} are"
+    yield (
+        f"{verb.format(missing)} missing ({len(present):,} of {size:,} are here), so time spent "
+        "waiting for a slow one looks like communication. Record every rank, and put the files "
+        "in one folder."
+    )
+
+
+def _kernels(run: Profile, coverage: pl.DataFrame, advice: _Advice) -> Iterator[str]:
+    total = coverage.drop("run", "rank").sum().row(0, named=True)
+    if not total["kernels"]:
+        signs = (total["launches"], run.stated.get("gpu_name"), run.stated.get("backend") == "nccl")
+        if advice.for_gpus or any(signs):
+            yield (
+                "no kernels were captured, so the GPU's use is unknown, which is not the same as "
+                f"zero. {advice.kernels}"
+            )
+        return
+    if without := coverage.filter(kernels=0)["rank"].to_list():
+        yield f"no kernels were captured on {_named(without)}. {advice.kernels}"
+    if not total["linked"] and run.stated.get("producer"):
+        yield (
+            "its kernels have no launch calls, so they cannot be tied to operators, and idle time "
+            f"may be charged to the wrong cause or to none. {advice.calls}"
+        )
+    if total["lost"] >= max(LEAST_LOST, LEAST_LOST_SHARE * total["launches"]):
+        yield (
+            f"{total['lost']:,} kernel launches ({share(total['lost'] / total['launches'])}) have "
+            "no kernel. Unless they were captured into a graph, the profiler lost kernels and idle "
+            "time is overstated: record fewer steps, so that its buffers do not fill."
+        )
+    if (stalled := total["stalled_ns"] / max(1, total["span_ns"])) >= LEAST_STALLED_SHARE:
+        yield (
+            f"for {share(stalled)} of the time the device shows nothing, for over 1 ms at once, "
+            "although work is queued. Kernels are probably missing from the recording, or another "
+            "process shares the GPU, so idle time is overstated. Record on a GPU of the job's own, "
+            "and without CUDA graphs if it uses them."
+        )
+
+
+def _steps(run: Profile, advice: _Advice) -> Iterator[str]:
+    stub = run.memo(stub_step)
+    steps = run.steps.drop_nulls("duration_ns").filter(pl.col("step").ne_missing(stub))
+    count = steps["step"].n_unique()
+    if count == 0:
+        yield f"no steps are marked, so the recording is analysed as a whole. {advice.steps}"
+    elif count == 1:
+        yield f"it has one step only, which may be warm-up or otherwise unusual. {advice.longer}"
+    each = dict(steps.group_by("rank").len().iter_rows())
+    short = [part.rank for part in run.ranks if each.get(part.rank, 0) < count]
+    if short and len(run.ranks) > 1:
+        yield (
+            f"some of its {counted(count, 'step')} are missing on {_named(short)}, so ranks cannot "
+            "be compared there. Give every rank the same schedule."
+        )
+
+
+def _ends(run: Profile) -> Iterator[str]:
+    cut = run.facts.filter(name="cut_off", value="True")["rank"].to_list()
+    if cut:
+        where = f" on {_named(cut)}" if len(run.ranks) > 1 else ""
+        yield (
+            f"the recording is cut off{where}. Profilers write events by type and not by time, so "
+            "any step may lack some, and idle time may be overstated. Let the job finish writing "
+            "the trace before it exits, and check the free space."
+        )
+
+
+def _named(ranks: Sequence[int | None]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {listed(sorted(ranks, key=lambda rank: rank or 0))}"

@@ -1,0 +1,1 @@
+"""Totals by name, from spans or from a summary."""

@@ -1,0 +1,163 @@
+"""The section on kernels, operators and API calls, for any input that fills `ops`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+
+from stallmap.model import units
+from stallmap.model.profile import Profile
+from stallmap.report.blocks import (
+    Axis,
+    Block,
+    Chart,
+    Column,
+    Section,
+    Series,
+    Stat,
+    Stats,
+    Table,
+    Text,
+)
+from stallmap.report.kernel_names import brief_names
+from stallmap.report.runs import section_per_run
+from stallmap.topics.kernels.analysis.top_ops import top_ops
+
+_MOST_BARS = 10
+_MOST_SUMMARIES = 3
+"""More runs than this, with totals only, share one section."""
+_NAME_LENGTH = 90
+
+
+class _Kind(NamedTuple):
+    title: str
+    rows: int
+    top: str
+    whole: str
+
+
+_KINDS = {
+    "device": _Kind("Kernels and copies", 25, "Top on the device", "kernel and copy time"),
+    "host": _Kind("Operators and ranges on the host", 25, "Top on the host", "host time"),
+    "api": _Kind("API calls", 10, "Top API call", "the time in API calls"),
+}
+_COLUMNS = (
+    Column("calls", "Calls", "count"),
+    Column("runs", "Runs", "count"),
+    Column("share", "Share", "share"),
+    Column("total_ns", "Total", "ns"),
+    Column("self_ns", "Self", "ns"),
+    Column("device_ns", "On device", "ns"),
+    Column("avg_ns", "Mean", "ns"),
+    Column("median_ns", "Median", "ns"),
+    Column("p90_ns", "p90", "ns"),
+    Column("p99_ns", "p99", "ns"),
+    Column("max_ns", "Longest", "ns"),
+    Column("bytes", "Moved", "bytes"),
+    Column("launched_by", "Launched by"),
+)
+
+
+def sections(profile: Profile) -> list[Section]:
+    stated = profile.stored("ops")
+    if not profile.ranks and stated["run"].n_unique() > _MOST_SUMMARIES:
+        return [_section(profile)]
+    return section_per_run(profile, _applies, _section)
+
+
+def _applies(run: Profile) -> bool:
+    # A log without timestamps has its operations in the communication section.
+    return run.has_timeline or not run.stored("ops").is_empty()
+
+
+def _section(profile: Profile) -> Section:
+    ops = top_ops(profile.ops).with_columns(
+        pl.col("name").fill_null("unnamed"), time_ns=pl.coalesce("self_ns", "total_ns")
+    )
+    kinds = {kind: rows for kind in _KINDS if (rows := ops.filter(kind=kind)).height}
+    blocks: list[Block] = [Stats(list(_stats(kinds))), *_notes(profile, ops), *_charts(ops, kinds)]
+    blocks += [_table(kind, rows) for kind, rows in kinds.items()]
+    return Section("ops", "Kernels and operators", blocks)
+
+
+def _labelled(rows: pl.DataFrame, most: int) -> pl.DataFrame:
+    """The first rows, each with a `label` of its own."""
+    top = rows.head(most)
+    names = top["name"].to_list()
+    on_device = top["kind"][0] == "device"
+    labels = brief_names(names) if on_device else {n: units.shorten(n, _NAME_LENGTH) for n in names}
+    return top.with_columns(label=pl.col("name").replace_strict(labels))
+
+
+def _stats(kinds: dict[str, pl.DataFrame]) -> Iterator[Stat]:
+    for kind, rows in kinds.items():
+        if (share := rows["share"][0]) is not None:
+            detail = f"of {_KINDS[kind].whole}: {_labelled(rows, 1)['label'][0]}"
+            yield Stat(_KINDS[kind].top, units.share(share), detail)
+
+
+def _notes(profile: Profile, ops: pl.DataFrame) -> Iterator[Text]:
+    if not profile.ranks:
+        yield Text(
+            "The input has totals and no timeline, so it cannot show idle time or overlap. Shares "
+            "are of the listed total, not of elapsed time."
+        )
+    if len(profile.runs) > 1:
+        runs = units.counted(profile.ops["run"].n_unique(), "run")
+        yield Text(f"Totals are summed over {runs}. Name a run's path to see it alone.")
+    elif (ops["parts"] > 1).any():
+        yield Text(
+            "Totals are summed over ranks and devices. The median is the median of theirs, and "
+            "p90 and p99 are those of the worst.",
+            "note",
+        )
+
+
+def _charts(ops: pl.DataFrame, kinds: dict[str, pl.DataFrame]) -> Iterator[Chart]:
+    for kind, rows in list(kinds.items())[:2]:
+        nested = kind != "device" and not rows["self_ns"].is_null().all()
+        if rows.height > 1:
+            yield _chart(_KINDS[kind].title, rows, "self time" if nested else "summed time")
+    owners = ops.drop_nulls("device_ns").sort("device_ns", descending=True, maintain_order=True)
+    if owners.height > 1:
+        owners = owners.with_columns(time_ns="device_ns", category=pl.lit("compute"))
+        yield _chart("Operators by the device work that they launch", owners, "time on the device")
+
+
+def _chart(title: str, rows: pl.DataFrame, measure: str) -> Chart:
+    bars = [
+        Series(
+            row["category"] or row["kind"],
+            [row["time_ns"]],
+            [f"{place}. {row['label']}"],
+            hover=[row["name"] if row["name"] != row["label"] else ""],
+            colour=row["category"] or ("compute" if row["kind"] == "device" else "host"),
+            in_legend=False,
+        )
+        for place, row in enumerate(_labelled(rows, _MOST_BARS).to_dicts(), 1)
+    ]
+    title = f"{title}: the top {len(bars)}" if rows.height > len(bars) else title
+    return Chart(title, bars, Axis(measure, "ns"), Axis(unit="text"), stacked=True, horizontal=True)
+
+
+def _table(kind: str, rows: pl.DataFrame) -> Table:
+    title, length, *_ = _KINDS[kind]
+    top = _labelled(rows, length)
+    unused = {column.key for column in _COLUMNS if top[column.key].is_null().all()}
+    if rows["runs"].max() == 1:
+        unused.add("runs")
+    if kind != "host":
+        unused.add("self_ns")
+    if "launched_by" not in unused:
+        unused |= {"avg_ns", "p90_ns"}  # There is no room for them beside a second name.
+    notes = {
+        "self_ns": "Self time leaves out what an operator encloses, and the share is of that.",
+        "device_ns": "On device is the work that it launched itself.",
+    }
+    said = [note for column, note in notes.items() if column not in unused]
+    if rows.height > length:
+        said.append(f"These are the first {length} of {rows.height:,}.")
+    if rows.height > length or (top["label"] != top["name"]).any():
+        said.append("The ops table has every row, with its whole name.")
+    columns = [Column("label", "Name"), *(c for c in _COLUMNS if c.key not in unused)]
+    return Table(title, top, columns, " ".join(said))

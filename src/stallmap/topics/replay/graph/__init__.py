@@ -1,0 +1,1 @@
+"""One rank as a small graph of tasks."""

@@ -1,0 +1,1 @@
+"""The graphs of all ranks as one, which is replayed."""

@@ -1,0 +1,93 @@
+"""What a rank was doing in given tasks, by name. Only the few ranks in findings are loaded."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from stallmap.model.profile import Profile
+from stallmap.timeline.host import Host
+from stallmap.timeline.intervals import Intervals
+from stallmap.timeline.sites import Sites
+from stallmap.timeline.span_arrays import Mask, SpanArrays
+from stallmap.topics.replay.graph.tasks import Task
+from stallmap.topics.replay.job.job import Job
+
+UNLABELLED = "unlabelled code"
+_END = pl.col("start_ns") + pl.col("duration_ns")
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Mean times a step. Each moment is charged to the innermost name."""
+
+    names: dict[str, float]
+    lines: dict[str, float]
+    """Lines of the user's own code, where the trace has stacks."""
+    blank_after: str | None
+    blank_before: str | None
+    """The neighbours of the longest stretch of `UNLABELLED` time."""
+
+    def beyond(self, usual: "Activity") -> "Activity":
+        names, lines = (
+            {name: ns - other.get(name, 0) for name, ns in own.items() if ns > other.get(name, 0)}
+            for own, other in ((self.names, usual.names), (self.lines, usual.lines))
+        )
+        return Activity(names, lines, self.blank_after, self.blank_before)
+
+
+class Detail:
+    """The spans behind a job's tasks."""
+
+    def __init__(self, run: Profile, job: Job) -> None:
+        self._job = job
+        self._parts = {part.rank: part for part in run.ranks}
+        self._loaded: dict[int, pl.DataFrame] = {}
+
+    def during(self, worker: int, start: int, end: int) -> pl.DataFrame:
+        """A worker's spans that overlap a window."""
+        if worker not in self._loaded:
+            self._loaded[worker] = self._parts[self._job.ranks[worker]].load()
+        return self._loaded[worker].filter(pl.col("start_ns") <= end, _END.ge(start))
+
+    def activity(self, worker: int, tasks: Mask, steps: int) -> Activity:
+        """What filled one worker's tasks, which are from `steps` steps."""
+        job = self._job
+        own = np.flatnonzero(tasks & (job.worker == worker))
+        if not len(own):
+            return Activity({}, {}, None, None)
+        start, end = (job.tasks[name].gather(own).to_numpy() for name in ("start_ns", "end_ns"))
+        spans = SpanArrays(self.during(worker, int(start.min()), int(end.max())))
+        on_device = job.kind[own] >= Task.COMPUTE
+        names = _work_by_name(spans, Intervals.of(start[on_device], end[on_device]))
+        time, host = Intervals.of(start[~on_device], end[~on_device]), Host(spans)
+        sites = Sites(host).charge(time)
+        lines: Counter[str] = Counter()
+        for site, name, total in sites.drop_nulls().iter_rows():
+            (lines if site == "line" else names)[name] += total
+        named = np.flatnonzero(host.driving & ~spans.is_frame & ~spans.is_step)
+        blank = time - spans.union(named)
+        names[UNLABELLED] = blank.total
+        after = before = None
+        if blank:
+            longest = int(blank.lengths.argmax())
+            after = _nearest(spans, named, blank.starts[longest] - spans.end[named])
+            before = _nearest(spans, named, spans.start[named] - blank.ends[longest])
+        means = ({name: ns / steps for name, ns in part.items()} for part in (names, lines))
+        return Activity(next(means), next(means), after, before)
+
+
+def _work_by_name(spans: SpanArrays, time: Intervals) -> Counter[str]:
+    rows = np.flatnonzero(spans.is_work & ~spans.of_kind("comm"))
+    rows = rows[time.within(spans.start[rows], spans.start[rows] + 1) > 0]
+    totals = spans.frame[rows].group_by("name").agg(pl.col("duration_ns").sum()).drop_nulls()
+    return Counter(dict(totals.iter_rows()))
+
+
+def _nearest(spans: SpanArrays, rows: np.ndarray, distance: np.ndarray) -> str | None:
+    ahead = np.flatnonzero(distance >= 0)
+    if not len(ahead):
+        return None
+    name: str | None = spans.frame["name"][int(rows[ahead[distance[ahead].argmin()]])]
+    return name

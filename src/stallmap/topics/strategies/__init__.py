@@ -1,0 +1,13 @@
+"""Preprocessing strategies, ranked from their trials."""
+
+from stallmap.model.topic import Format, Topic
+
+TOPIC = Topic(
+    formats=(Format("presto", "PRESTO run and activity tables", "reader"),),
+    tables={"trials": "schema:SCHEMA"},
+    findings="findings:findings",
+    sections="section:sections",
+    notices="findings:notices",
+    compared_as="measures:KIND",
+    commands={"strategies": "command:command"},
+)

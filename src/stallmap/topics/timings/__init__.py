@@ -1,0 +1,13 @@
+"""Repeated timers: their spread, shares and scaling."""
+
+from stallmap.model.topic import Format, Topic
+
+TOPIC = Topic(
+    formats=(Format("annarchy", "ANNarchy profiles", "reader"),),
+    derived={"timings": "analysis.step_timers:step_timers"},
+    findings="findings:findings",
+    sections="section:sections",
+    notices="findings:notices",
+    compared_as="measures:KIND",
+    commands={"timings": "command:command"},
+)
