@@ -125,7 +125,7 @@ def test_the_real_fix_of_a_slow_loader_is_found(corpus):
     result = stallmap.compare(*(corpus / f"kineto/tb_resnet50_workers{n}" for n in (0, 4)))
     assert result.verdict == "faster"
     assert 0.72 <= result.ratio <= 0.8
-    assert result.changes.select("kind", "status").row(0) == ("input", "vanished")
+    assert result.changes.select("kind", "status").row(0) == ("input", "faster")
 
 
 @pytest.mark.corpus

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.compare import Job, rate
+from stallmap.model.measure import Series
+from stallmap.model.statistics import false_discovery_rates, two_sided_p
 from stallmap.topics.compare.analysis.noise import noise_between
 from stallmap.topics.compare.analysis.steady import steady_steps
-from stallmap.topics.compare.analysis.student import false_discovery_rates, two_sided_p
 
 
 @pytest.mark.parametrize(
@@ -69,4 +70,4 @@ def test_the_interval_covers_the_true_ratio():
 def test_warm_up_and_strays_are_left_out_and_recurring_pauses_kept(slow, left_out):
     times = np.random.default_rng(0).normal(100, 2, 20)
     times[slow] *= 3
-    assert np.flatnonzero(~steady_steps(times)).tolist() == left_out
+    assert np.flatnonzero(~steady_steps(Series("run", times))).tolist() == left_out

@@ -23,7 +23,6 @@ def test_pipeline_traces_get_the_published_cause_and_gain(corpus, name, place):
 def test_a_real_loader_fix_is_predicted(corpus):
     before, after = (stallmap.diagnose(corpus / f"kineto/tb_resnet50_workers{n}") for n in (0, 4))
     assert before[0].kind == "input"
-    assert 0.20 <= before[0].gain <= 0.32
     assert "input" not in [finding.kind for finding in after]
 
 

@@ -56,12 +56,13 @@ def random_job(seed, ranks=2):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_any_program_replays_to_its_recording_at_any_grain(seed, tmp_path):
+def test_any_program_replays_to_its_recording_at_any_block_size(seed, tmp_path):
     run = stallmap.load(random_job(seed).save(tmp_path))
     lengths, tasks = [], []
-    for grain in (1, 1000):
+    for block_size in (1, 1000):
         found = replay_of(
-            run, run.reduce(Reducer(lambda t, grain=grain: RankGraph(t, grain).tables()))
+            run,
+            run.reduce(Reducer(lambda t, block_size=block_size: RankGraph(t, block_size).tables())),
         )
         assert found.job.error < 0.005
         lengths.append(found.job.replayed_steps)
@@ -129,7 +130,7 @@ def test_without_steps_ranks_that_start_recording_apart_are_lined_up(tmp_path):
     profile = stallmap.load(job.save(tmp_path))
     (finding, *_) = stallmap.diagnose(profile)
     assert (finding.kind, finding.rank, finding.basis) == ("straggler", 2, "bound")
-    assert replay(profile).job.offsets.tolist() == [0, 0, 0]
+    assert replay(profile).job.timeline.offsets.tolist() == [0, 0, 0]
 
 
 def test_time_that_nothing_explains_is_an_error_and_makes_gains_bounds(tmp_path):

@@ -4,8 +4,10 @@ from hypothesis import strategies as st
 
 from stallmap.model.profile import Profile
 from stallmap.timeline import breakdown
+from stallmap.timeline.occupancy import IDLE_CAUSES
+from stallmap.timeline.run import run_timeline
 from stallmap.timeline.sites import is_own_code
-from stallmap.timeline.summary import summarise
+from stallmap.topics.breakdown.analysis import summarise
 from tests.traces.timelines import ORIGIN, Rank, profile_of
 
 MS = 1_000_000
@@ -13,12 +15,12 @@ NAMES = {"compute": "gemm", "comm": "ncclKernel_AllReduce", "memory": "Memcpy Ht
 
 
 def causes(row):
-    charged = {cause: row[f"idle_{cause}_ns"] for cause in breakdown.IDLE_CAUSES}
+    charged = {cause: row[f"idle_{cause}_ns"] for cause in IDLE_CAUSES}
     return {cause: time for cause, time in charged.items() if time}
 
 
 def sites(rank, site):
-    rows = breakdown.idle_sites(profile_of(rank)).filter(site=site)
+    rows = summarise(run_timeline(profile_of(rank))).sites.filter(site=site)
     return dict(rows.select("name", "idle_ns").iter_rows())
 
 
@@ -130,14 +132,14 @@ def test_without_a_device_the_training_thread_is_broken_down():
 
 def test_the_marker_that_the_profiler_opens_as_it_stops_is_kept_but_not_averaged():
     profile = profile_of(Rank().steps(0, 100, 300, 302).kernel("gemm", 10, 20, call=(1, 2)))
-    summary = summarise(profile)
+    timeline = run_timeline(profile)
     assert breakdown.steps(profile).height == 3
-    assert (summary.stub, summary.steps, summary.mean["span_ns"]) == (2, 2, 150)
+    assert (timeline.steps.stub, timeline.steps.numbers, timeline.step_ns) == (2, [0, 1], 150)
 
 
 def test_a_short_step_after_a_long_warm_up_is_a_real_step():
     profile = profile_of(Rank().steps(0, 1000, 1010).kernel("gemm", 1003, 1009, call=(1001, 1002)))
-    assert summarise(profile).steps == 2
+    assert run_timeline(profile).steps.numbers == [1]
 
 
 def test_spans_laid_end_to_end_and_empty_profiles_have_no_breakdown():

@@ -47,7 +47,11 @@ def test_a_job_without_a_gpu_is_not_told_to_record_kernels():
         ([Rank().kernel("gemm", 5, 9, call=(1, 2))], {}, ["no steps are marked", "--step-name"]),
         ([healthy(), healthy(2)], {}, ["some of its 3 steps are missing on rank 1"]),
         ([healthy()], {"cut_off": True}, ["cut off", "finish writing"]),
-        ([Rank().steps(0, 9, 20).kernel("gemm", 1, 2)], {}, ["no launch calls", "Activity.CPU"]),
+        (
+            [Rank().steps(0, 9, 20).kernel("gemm", 1, 2).kernel("gemm", 10, 12)],
+            {},
+            ["no launch calls", "Activity.CPU"],
+        ),
         ([with_lost_kernels()], {}, ["20 kernel launches (87.0%) have no kernel"]),
         (
             [healthy().label("ProfilerStep#3", 300, 400).kernel("b", 9 * MS, 10 * MS, (301, 302))],

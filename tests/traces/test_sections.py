@@ -35,6 +35,7 @@ def test_the_headline_figures_are_the_mean_step(fixtures):
         "Exposed communication": "1.00 ms",
         "Exposed copies": "999.00 µs",
         "Idle": "3.00 ms",
+        "Input wait": "2.00 ms",
     }
     assert "50.0% of 2.00 ms is overlapped" in stats["Exposed communication"].detail
     assert "data loader" in stats["Idle"].detail

@@ -16,7 +16,7 @@ from stallmap.model.reading import Reading
 from stallmap.model.topic import Format, formats, parts
 from stallmap.model.trace import RankSpans, Trace
 from stallmap.readers.base import Context, Reader
-from stallmap.timeline.rank import reduce_rank
+from stallmap.timeline.reduction import reduce_rank
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,9 @@ class Series:
     """What each time was spent in. A part without a row at a position took no time there."""
     case: tuple[tuple[str, object], ...] = ()
     """The settings that it ran with, where an input measures several, such as message sizes."""
+    warm_up: int | None = None
+    """How many of the first times are warm-up, where the timeline has said so."""
+    input_wait_ns: float | None = None
 
     @classmethod
     def once(cls, run: str, time_ns: float, **case: object) -> "Series":
@@ -87,3 +90,8 @@ def as_parts(rows: pl.DataFrame) -> pl.DataFrame:
     )
     typed = whole.select(pl.col(name).cast(dtype) for name, dtype in PARTS.items())
     return typed.drop_nulls("time_ns")
+
+
+def input_wait_ns(runs: Sequence[Series]) -> float | None:
+    waits = [run.input_wait_ns for run in runs if run.input_wait_ns is not None]
+    return float(np.mean(waits)) if waits else None

@@ -5,6 +5,7 @@ Every string in a block is plain text. The renderers escape it, so a section nev
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -159,6 +160,5 @@ class Section:
     """Set where the section covers one run."""
 
     def _repr_html_(self) -> str:
-        from stallmap.report.html import notebook_frame
-
-        return notebook_frame([self])
+        """Blocks know no renderer, so the notebook's is looked up when one asks."""
+        return str(pkgutil.resolve_name("stallmap.report.html:notebook_frame")([self]))

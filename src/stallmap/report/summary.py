@@ -38,4 +38,5 @@ def verdict(findings: Sequence[Finding], warned: bool) -> str:
     if top.gain is None:
         return f"{top.title}."
     amount = f"{'at most' if top.basis == 'bound' else 'about'} {units.share(top.gain)}"
-    return f"{top.title}. Fixing it would save {top.describe_range() or amount}."
+    spread = f" ({likely})" if (likely := top.describe_range()) else ""
+    return f"{top.title}. Fixing it would save {amount}{spread}."

@@ -8,10 +8,7 @@ whose `device` is null stands for the training thread of a rank with no device w
 import polars as pl
 
 from stallmap.model.profile import Profile
-from stallmap.timeline.occupancy import IDLE_CAUSES, MEASURES
-from stallmap.timeline.rank import reduce_rank
-
-__all__ = ["IDLE_CAUSES", "MEASURES", "coverage", "devices", "idle_sites", "steps", "whole"]
+from stallmap.timeline.reduction import reduce_rank
 
 
 def whole(profile: Profile) -> pl.DataFrame:
@@ -25,21 +22,8 @@ def devices(profile: Profile) -> pl.DataFrame:
 
 
 def steps(profile: Profile) -> pl.DataFrame:
-    """`MEASURES` for each device and step, over the step's window on that device."""
-    return _table(profile, "steps")
-
-
-def idle_sites(profile: Profile) -> pl.DataFrame:
-    """The operators and source lines (`site`) that the host was in while a device had no work.
-
-    It covers the steps, or the whole recording of a rank without any.
-    """
-    return _table(profile, "sites")
-
-
-def coverage(profile: Profile) -> pl.DataFrame:
-    """For each rank, counts that show how complete its recording is."""
-    return _table(profile, "coverage")
+    """`MEASURES` for each device and step."""
+    return _table(profile, "windows").drop_nulls("step")
 
 
 def _table(profile: Profile, name: str) -> pl.DataFrame:

@@ -12,7 +12,7 @@ _LEAST_OFFSET_NS = 20_000
 
 
 def clock_offsets(calls: pl.DataFrame, starts: Times) -> tuple[Times, Mask]:
-    """Each worker's offset from the first, and whether collectives tie the two together.
+    """Each member's offset from the first, and whether collectives tie the two together.
 
     Workers that nothing ties are lined up by `starts`, the beginnings of their first steps.
     """
@@ -26,21 +26,21 @@ def clock_offsets(calls: pl.DataFrame, starts: Times) -> tuple[Times, Mask]:
         precise = [(origin, int(starts[origin] - starts[0]))]
         rough: list[tuple[int, int]] = []
         while precise or rough:
-            worker, offset = (precise or rough).pop()
-            if root[worker] < 0:
-                root[worker], offsets[worker] = origin, offset
-                for exact, other, ahead in neighbours[worker]:
+            member, offset = (precise or rough).pop()
+            if root[member] < 0:
+                root[member], offsets[member] = origin, offset
+                for exact, other, ahead in neighbours[member]:
                     (precise if exact else rough).append((other, offset + ahead))
     return offsets, root == 0
 
 
 def _pairs(calls: pl.DataFrame) -> pl.DataFrame:
-    """For each worker and the first worker of its meetings, how far its clock is ahead."""
-    calls = calls.drop_nulls("meeting").with_columns(stays=~MAY_LEAVE_EARLY).sort("worker")
-    lead = pl.col("worker", "start", "end", "stays").first().over("meeting").name.prefix("lead_")
-    calls = calls.with_columns(lead).filter(pl.col("worker") != pl.col("lead_worker"))
+    """For each member and the first member of its meetings, how far its clock is ahead."""
+    calls = calls.drop_nulls("meeting").with_columns(stays=~MAY_LEAVE_EARLY).sort("member")
+    lead = pl.col("member", "start", "end", "stays").first().over("meeting").name.prefix("lead_")
+    calls = calls.with_columns(lead).filter(pl.col("member") != pl.col("lead_member"))
     apart = pl.col("end") - pl.col("lead_end")
-    pairs = calls.group_by("lead_worker", "worker", exact=pl.col("stays") & ~POINT_TO_POINT).agg(
+    pairs = calls.group_by("lead_member", "member", exact=pl.col("stays") & ~POINT_TO_POINT).agg(
         meetings=pl.len(),
         middle=apart.median().cast(pl.Int64),
         spread=(apart - apart.median()).abs().median(),
@@ -52,6 +52,6 @@ def _pairs(calls: pl.DataFrame) -> pl.DataFrame:
     clear = (pl.col("meetings") >= 3) & (middle.abs() > 4 * pl.col("spread") + _LEAST_OFFSET_NS)
     wrong = (pl.col("exact") & clear) | (least > _LEAST_OFFSET_NS) | (most < -_LEAST_OFFSET_NS)
     ahead = pl.when(least <= most).then(middle.clip(least, most)).otherwise(middle)
-    return pairs.sort("meetings", "lead_worker", "worker", "exact").select(
-        "lead_worker", "worker", "exact", ahead=pl.when(wrong).then(ahead).otherwise(0)
+    return pairs.sort("meetings", "lead_member", "member", "exact").select(
+        "lead_member", "member", "exact", ahead=pl.when(wrong).then(ahead).otherwise(0)
     )

@@ -1,11 +1,18 @@
 """What a rank's host was doing: which threads drive the training, and their time by activity."""
 
+import re
 from functools import cached_property
 
 import numpy as np
 
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays
+
+COLLECTION = re.compile(r"garbage.?collect|^gc$|\bgc[._ ]collect|built-in function collect>", re.I)
+# A bare "checkpoint" in an operator's name is activation checkpointing, which is ordinary work.
+SAVING = re.compile(
+    r"checkpoint.?sav|sav(e|ing).?(checkpoint|ckpt)|^torch\.save|serialization\.py.*: save$", re.I
+)
 
 
 class Host:
@@ -59,14 +66,21 @@ class Host:
         """When a driving thread was in each activity. Where they overlap, the first one counts."""
         spans = self.spans
         chosen = {
-            "input": spans.of_kind("input"),
             "sync": spans.of_kind("sync"),
             "comm": spans.of_kind("comm"),
             "optimizer": self.is_optimizer,
             "launch": spans.of_kind("launch"),
             "operators": self.is_operator,
         }
-        return {name: spans.union(mask & self.driving) for name, mask in chosen.items()}
+        named = spans.named(self.driving, lambda n: COLLECTION.search(n) or SAVING.search(n))
+        # TensorFlow asks for a batch on a thread of its pool, while the training thread waits.
+        pooled = spans.named(spans.of_kind("input"), lambda name: "IteratorGetNext" in name)
+        pauses = spans.union(named)
+        return {
+            "input": spans.union((spans.of_kind("input") & self.driving) | pooled) - pauses,
+            "pause": pauses,
+            **{name: spans.union(mask & self.driving) for name, mask in chosen.items()},
+        }
 
     def _on_lane(self, lane: int) -> Mask:
         return self.spans.on_host & (self._lane == lane)  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """Which calls on different ranks are one collective. Each such set of calls is a meeting.
 
-Calls come in the order that their `worker` (the position of their rank) issued them, with `step`,
+Calls come in the order that their `member` (the position of their rank) issued them, with `step`,
 `start`, `end` and their columns from `collectives`. `group` stands for its name and members.
 """
 
@@ -34,7 +34,7 @@ def with_meetings(calls: pl.DataFrame, *, stepped: bool) -> pl.DataFrame:
             receiver=pl.when(POINT_TO_POINT).then(receiver),
         ).rank("dense")
     )
-    own = ("series", "step", "worker")
+    own = ("series", "step", "member")
     calls = calls.with_columns(
         turn=pl.int_range(pl.len()).over(own), turns=pl.len().over(own).cast(pl.Int64)
     )
@@ -46,7 +46,7 @@ def with_meetings(calls: pl.DataFrame, *, stepped: bool) -> pl.DataFrame:
     usable = (pl.col("step") >= 0) & pl.col("even") & ~blind
     meeting = pl.when(usable).then(pl.struct("series", "step", "turn").rank("dense").cast(pl.Int64))
     calls = calls.with_columns(meeting=meeting)
-    members = pl.col("worker").n_unique().over("meeting")
+    members = pl.col("member").n_unique().over("meeting")
     # More members than the group has means that several groups go by one name.
     crowded = ~POINT_TO_POINT & (members > pl.col("group_size")).fill_null(False)
     return calls.with_columns(meeting=pl.when((members > 1) & ~crowded).then("meeting")).drop(
@@ -79,19 +79,19 @@ def _shifted(calls: pl.DataFrame) -> pl.DataFrame:
     turn = calls["turn"].to_numpy().copy()
     uneven = calls.with_row_index("row").filter(~pl.col("even"), pl.col("step") >= 0)
     for series in uneven.partition_by("series"):
-        workers = series.partition_by("worker")
-        ends = np.sort(max(workers, key=len)["end"].to_numpy())
-        for worker in workers:
-            nearest = np.searchsorted((ends[1:] - ends[:-1]) // 2 + ends[:-1], worker["end"])
-            shifts, votes = np.unique(nearest - worker["turn"].to_numpy(), return_counts=True)
-            turn[worker["row"]] += shifts[votes.argmax()]
+        members = series.partition_by("member")
+        ends = np.sort(max(members, key=len)["end"].to_numpy())
+        for member in members:
+            nearest = np.searchsorted((ends[1:] - ends[:-1]) // 2 + ends[:-1], member["end"])
+            shifts, votes = np.unique(nearest - member["turn"].to_numpy(), return_counts=True)
+            turn[member["row"]] += shifts[votes.argmax()]
     return calls.with_columns(turn=turn, even=True)
 
 
 def _peers_by_time(calls: pl.DataFrame) -> pl.DataFrame:
     """gloo names no peer. It is the rank that makes the transfer shortest, in most steps."""
     calls = calls.with_row_index("row").with_columns(
-        place=pl.int_range(pl.len()).over("worker", "step", "op")
+        place=pl.int_range(pl.len()).over("member", "step", "op")
     )
     blind = calls.filter(POINT_TO_POINT, pl.col("peer").is_null(), pl.col("step") >= 0).sort("end")
     sends, receives = blind.filter(SENDS), blind.filter(~SENDS)
@@ -111,6 +111,6 @@ def _peers_by_time(calls: pl.DataFrame) -> pl.DataFrame:
         if receive not in peers and send not in peers:
             peers[receive], peers[send] = sender, receiver
     guess = pl.col("row").replace_strict(peers, default=None, return_dtype=pl.Int32)
-    usual = pl.col("guess").drop_nulls().mode().min().over("worker", "op", "place")
+    usual = pl.col("guess").drop_nulls().mode().min().over("member", "op", "place")
     calls = calls.with_columns(guess=guess).with_columns(pl.col("peer").fill_null(usual))
     return calls.drop("row", "place", "guess")

@@ -5,12 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Intervals, Times
+from stallmap.timeline.rank import RankTimeline
 from stallmap.timeline.span_arrays import NONE, Rows, SpanArrays
-from stallmap.timeline.windows import BACKLOG_NS
+from stallmap.timeline.work import BACKLOG_NS
 
-IDLE_CAUSES = ("input", "queued", "sync", "comm", "optimizer", "launch", "operators", "other")
+IDLE_CAUSES = (
+    "input",
+    "queued",
+    "pause",
+    "sync",
+    "comm",
+    "optimizer",
+    "launch",
+    "operators",
+    "other",
+)
 """A moment of idle time is charged to the first of these that applies."""
 MEASURES = (
     "span_ns",
@@ -63,7 +73,7 @@ class Occupancy:
         in_kernels = (self.compute | self.comm).within(starts, ends)
         found["comm_exposed"] = in_kernels - found["compute"]
         found["memory_exposed"] = found["busy"] - in_kernels
-        left, unexplained = busy.gaps(starts.min(), ends.max()), found["idle"]
+        left, unexplained = busy.gaps(starts.min(initial=0), ends.max(initial=0)), found["idle"]
         for cause in IDLE_CAUSES[:-1]:
             left -= self.causes.get(cause, Intervals.of())
             rest = left.within(starts, ends)
@@ -72,23 +82,23 @@ class Occupancy:
         return {f"{name}_ns": values for name, values in found.items()}
 
 
-def of_device(host: Host, work: Rows, calls: Rows) -> Occupancy:
+def of_device(rank: RankTimeline, work: Rows, calls: Rows) -> Occupancy:
     """The occupancy of the device that ran `work`, which `calls` launched."""
-    spans = host.spans
+    spans = rank.spans
     compute, comm, memory = (
         spans.union(work[spans.of_kind(kind)[work]]) for kind in ("compute", "comm", "memory")
     )
-    causes = {**host.activities, "queued": _queued(spans, work, calls)}
+    causes = {**rank.activities, "queued": _queued(spans, work, calls)}
     first, last = int(spans.start[work].min()), int(spans.end[work].max())
     return Occupancy(first, last, compute, comm, memory, causes)
 
 
-def of_host(host: Host) -> Occupancy:
+def of_host(rank: RankTimeline) -> Occupancy:
     """The training thread, whose operators are its compute. Collectives have their own threads."""
-    spans, thread = host.spans, host.training
-    causes = {name: host.activities[name] for name in ("input", "sync", "optimizer", "launch")}
+    spans, host, thread = rank.spans, rank.host, rank.host.training
+    causes = {name: time for name, time in rank.activities.items() if name != "operators"}
     # Operators inside the loader prepare data, and a call that encloses a wait is not working.
-    waits = causes["input"] | causes["sync"] | host.activities["comm"]
+    waits = causes["input"] | causes["sync"] | causes.pop("comm")
     compute = spans.union(host.is_operator & thread) - waits
     first, last = int(spans.start[thread].min()), int(spans.end[thread].max())
     comm = spans.union(spans.on_host & spans.of_kind("comm"))

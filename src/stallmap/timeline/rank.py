@@ -1,65 +1,34 @@
-"""The reducer: one rank's time by device, by step and by cause of idling."""
-
-from collections.abc import Iterator
+"""One rank's spans with their meaning. Build it with `trace.memo(RankTimeline)`."""
 
 import numpy as np
-import polars as pl
 
-from stallmap.model.trace import Reduced, Trace, reducer
-from stallmap.timeline import occupancy, sites
+from stallmap.model.trace import Trace
 from stallmap.timeline.host import Host
-from stallmap.timeline.intervals import Intervals, Times
-from stallmap.timeline.launches import count_launches
-from stallmap.timeline.occupancy import MEASURES, Occupancy
-from stallmap.timeline.span_arrays import NONE, SpanArrays
-from stallmap.timeline.windows import device_windows, host_windows
-
-_MEASURED = dict.fromkeys(("start_ns", *MEASURES), pl.Int64())
-_SCHEMAS = {
-    "whole": pl.Schema({"device": pl.Int32(), **_MEASURED}),
-    "steps": pl.Schema({"device": pl.Int32(), "step": pl.Int64(), **_MEASURED}),
-    "sites": pl.Schema({"device": pl.Int32(), **sites.SCHEMA}),
-}
+from stallmap.timeline.span_arrays import SpanArrays
+from stallmap.timeline.step_bounds import StepBounds
+from stallmap.timeline.stretches import find_stretches
+from stallmap.timeline.waits import find_waits, throttled
+from stallmap.timeline.work import Work
 
 
-@reducer("timeline", needs_times=True)
-def reduce_rank(trace: Trace) -> Reduced:
-    """`whole`, `steps` and `sites` for each device, or for the training thread without any.
-
-    `coverage` is one row for the rank.
-    """
-    parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
-    host = Host(SpanArrays(trace.spans))
-    steps, places = host_windows(trace.steps), sites.Sites(host)
-    stalled = span = 0
-    for device, occupied, (starts, ends) in _workers(host, steps):
-        stalled, span = stalled + occupied.stalled_ns(), span + occupied.last_ns - occupied.first_ns
-        judged = Intervals.of(starts, ends) or Intervals.of([occupied.first_ns], [occupied.last_ns])
-        # The whole recording is measured as one more window, ahead of the steps.
-        starts, ends = np.append(occupied.first_ns, starts), np.append(occupied.last_ns, ends)
-        measures = occupied.measure(starts, ends)
-        columns = {"step": np.append(0, steps[0]), "start_ns": starts, **measures}
-        rows = pl.DataFrame({"device": [device] * len(starts), **columns}, _SCHEMAS["steps"])
-        parts["whole"].append(rows.head(1).drop("step"))
-        parts["steps"].append(rows.slice(1))
-        charged = places.charge(occupied.starved(judged))
-        parts["sites"].append(charged.select(pl.lit(device, pl.Int32).alias("device"), pl.all()))
-    found = {name: pl.concat(frames, rechunk=True) for name, frames in parts.items()}
-    counts = {**count_launches(host.spans), "stalled_ns": stalled, "span_ns": span}
-    return {**found, "coverage": pl.DataFrame([counts])}
-
-
-def _workers(
-    host: Host, steps: tuple[Times, Times, Times]
-) -> Iterator[tuple[int | None, Occupancy, tuple[Times, Times]]]:
-    spans = host.spans
-    work = spans.work
-    if not len(work):
-        if spans.on_host.any():
-            yield None, occupancy.of_host(host), steps[1:]
-        return
-    devices = spans.frame["device"].gather(work).fill_null(NONE).to_numpy()
-    calls = spans.calls
-    for device in np.unique(devices):
-        own = work[devices == device], calls[devices == device]
-        yield int(device), occupancy.of_device(host, *own), device_windows(spans, *own, steps)
+class RankTimeline:
+    def __init__(self, trace: Trace) -> None:
+        self.spans = SpanArrays(trace.spans)
+        self.host, self.work = host, work = Host(self.spans), Work(self.spans)
+        self.steps = steps = StepBounds.of(trace.steps, host, work)
+        self.issues = np.sort(work.issued[work.is_comm])
+        """When each collective was issued."""
+        self.waits = waits = find_waits(host, work, steps.phase(work.issued, self.issues))
+        threaded = work.on_host[waits.awaited]
+        work.end_by(waits.awaited[threaded], waits.end[waits.waiter[threaded]])
+        self.throttled = throttled(work)
+        self.fetches, self.stretches = find_stretches(
+            host, work, steps, waits.time | self.throttled
+        )
+        self.activities = {**host.activities, "input": host.activities["input"] | self.fetches}
+        self.reached = steps.reached(work)
+        self.first_edge, self.last_edge = np.searchsorted(steps.edges, (steps.start, steps.end))
+        self.start, self.end = self.reached[self.first_edge], self.reached[self.last_edge]
+        """Of each step: it is over when the host has left it and the devices have done its work."""
+        self.calls = np.argsort(work.issued[work.comm_work], kind="stable")
+        """The positions in `work.comm_rows`, in order of issue."""

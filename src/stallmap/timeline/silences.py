@@ -1,4 +1,11 @@
-"""Waits that leave no record. They show as a silence on the host that ends when some work does."""
+"""Waits that leave no record. They show as a silence on the host that ends when some work does.
+
+    training thread   [backward   ]            [optimizer]
+    gloo's thread           [all_reduce       ]
+
+Nothing names the gap after `backward`, but it ends with the all-reduce, so it is a wait for it. Had
+it kept its length in steps where the all-reduce ended sooner, it would be Python code instead.
+"""
 
 import re
 
@@ -20,8 +27,7 @@ Found = tuple[Times, Times, Rows]
 
 def until_drained(host: Host, work: Work, known: Intervals) -> Found:
     """The host stood still until just when the device ran dry, outside the `known` waits."""
-    order = np.flatnonzero(~work.on_host & ~work.is_early & work.hosted)
-    order = order[np.argsort(work.issued[order], kind="stable")]
+    order = work.launched
     issued, drained = work.issued[order], np.maximum.accumulate(work.end[order])
     last = np.maximum.accumulate(np.where(work.end[order] == drained, np.arange(len(order)), 0))
     idle = np.append(issued[1:] >= drained[:-1] - SLACK_NS, True)[: len(order)]
@@ -49,7 +55,7 @@ def for_host_collectives(host: Host, work: Work, place: Rows) -> Found:
     gap = _silence(stamps, start, end)
     since, until = stamps[gap], stamps[gap + 1]
     waited, tail = np.minimum(end, until) - since, until - end
-    alongside, code_follows = _habits(place[comms], until - since, tail)
+    alongside, code_follows = _across_repeats(place[comms], until - since, tail)
     ends_with_it = (tail <= np.maximum(WAKE_NS, waited // 4)) & ~alongside
     # A blocking call can be followed by code that leaves no record, which prolongs the silence.
     last_begun = np.sort(spans.start[own[~spans.is_frame[own]]], kind="stable")
@@ -90,7 +96,7 @@ def _silence(stamps: Times, start: Times, end: Times) -> Rows:
     return best
 
 
-def _habits(place: Rows, silence: Times, tail: Times) -> tuple[Mask, Mask]:
+def _across_repeats(place: Rows, silence: Times, tail: Times) -> tuple[Mask, Mask]:
     """What the repeats of each collective show about the silence around its end.
 
     It ran alongside other code if the silence keeps its length however the collective varies. Code
@@ -100,8 +106,8 @@ def _habits(place: Rows, silence: Times, tail: Times) -> tuple[Mask, Mask]:
     steadier = (silences - silences.median()).abs().median() < (
         tails - tails.median()
     ).abs().median()
-    habits = pl.DataFrame({"place": place, "silence": silence, "tail": tail}).select(
+    usual = pl.DataFrame({"place": place, "silence": silence, "tail": tail}).select(
         alongside=(steadier & (pl.len() >= 3)).over("place"),
         follows=(tails.median() > 2 * WAKE_NS).over("place"),
     )
-    return habits["alongside"].to_numpy() & (tail > WAKE_NS), habits["follows"].to_numpy()
+    return usual["alongside"].to_numpy() & (tail > WAKE_NS), usual["follows"].to_numpy()

@@ -1,4 +1,4 @@
-"""Where a rank's steps begin and end on its host."""
+"""Where a rank's steps begin and end: on its host, and once its devices have caught up."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,12 @@ import polars as pl
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Rows
-from stallmap.timeline.windows import host_windows
 from stallmap.timeline.work import Work
 
 
 @dataclass(frozen=True)
 class StepBounds:
-    """A step lasts until the next one begins, unless steps between them are missing."""
+    """On the host, a step lasts until the next one begins, unless steps between are missing."""
 
     number: Times
     start: Times
@@ -24,20 +23,41 @@ class StepBounds:
 
     @classmethod
     def of(cls, steps: pl.DataFrame, host: Host, work: Work) -> "StepBounds":
-        number, start, end = host_windows(steps)
+        timed = steps.select("step", "start_ns", "duration_ns").drop_nulls()
+        number, start, length = (c.to_numpy() for c in timed.sort("start_ns", maintain_order=True))
         if len(number):
-            end = np.array(end)
+            end = start + length
             follows = np.diff(number) == 1
             end[:-1] = np.where(follows, start[1:], np.minimum(end[:-1], start[1:]))
             return cls(number, start, np.maximum(end, start), marked=True)
         if work.on_device:
-            start, end = work.start, work.end
+            start, end = np.where(work.is_early, work.start, work.issued), work.end
         else:
             start, end = host.spans.start[host.training], host.spans.end[host.training]
         if not len(start):
             return cls(number, start, end, marked=False)
         first, last = start.min(keepdims=True), end.max(keepdims=True)
         return cls(np.zeros(1, np.int64), first, last, marked=False)
+
+    @property
+    def edges(self) -> Times:
+        return np.unique(np.append(self.start, self.end))
+
+    def reached(self, work: Work) -> Times:
+        """When the host had passed each of `edges`, and the devices had done what it issued before.
+
+        What kept a device busy at first may be missing from the recording. Counting that time
+        would show it as idle, or as part of the first step.
+        """
+        edges = self.edges
+        times = edges.copy()
+        if not work.has_launches:
+            times[1:] = edges[:1]
+        following = np.searchsorted(edges, work.issued, side="right")
+        counted = ~work.on_host & (following < len(edges))
+        np.maximum.at(times, following[counted], work.end[counted])
+        times[:1] = np.max([*times[:1], *work.start[work.behind]], initial=0)
+        return np.maximum.accumulate(times)
 
     def index(self, times: Times) -> Rows:
         """The position of the step that holds each time, or `NONE`."""

@@ -6,10 +6,8 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.profile import Profile
-from stallmap.timeline.summary import without_stubs
-
-WARM_UP_RATIO = 1.5
-"""A leading step is warm-up while it is this many times the median of the steps after it."""
+from stallmap.timeline.run import run_timeline
+from stallmap.timeline.steady import warm_up_steps
 
 
 @dataclass(frozen=True)
@@ -47,36 +45,33 @@ class StepTimes:
     steady: Spread
     """Without the warm-up steps."""
     steps: pl.DataFrame
-    """`step`, `duration_ns` on the slowest rank, and `warmup`."""
+    """`step`, `duration_ns` and `warmup`."""
 
 
 def step_times(run: Profile) -> StepTimes | None:
-    """None where no step has a length."""
-    steps = (
-        without_stubs(run.steps, run)
-        .filter(pl.col("duration_ns") > 0)
-        .group_by("step")
-        .agg(pl.col("duration_ns").max())
-        .sort("step")
-    )
+    """None where no step has a length. Without a timeline, it is that of its slowest rank."""
+    if (timeline := run.memo(run_timeline)) and timeline.steps.marked:
+        numbers = [*timeline.steps.warm_up, *timeline.steps.numbers]
+        steps = pl.DataFrame({"step": numbers, "duration_ns": timeline.lengths})
+        warm = len(timeline.steps.warm_up)
+    else:
+        length = pl.col("duration_ns")
+        steps = run.steps.filter(length > 0).group_by("step").agg(length.max()).sort("step")
+        warm = warm_up_steps(steps["duration_ns"].to_numpy())
     if steps.is_empty():
         return None
-    durations = steps["duration_ns"]
-    warm = _leading_slow_steps(durations.to_numpy())
-    setup = run.stated.get("setup_ns")
     return StepTimes(
-        setup_ns=None if setup is None else int(setup),
+        setup_ns=run.stated.get("setup_ns"),
         warmup_steps=tuple(steps["step"].head(warm)),
-        all=Spread.of(durations),
-        steady=Spread.of(durations.slice(warm)),
+        all=Spread.of(steps["duration_ns"]),
+        steady=Spread.of(steps["duration_ns"].slice(warm)),
         steps=steps.with_columns(warmup=pl.int_range(pl.len()) < warm),
     )
 
 
-def _leading_slow_steps(durations: np.ndarray) -> int:
-    count = 0
-    while count < len(durations) // 2:
-        if durations[count] <= WARM_UP_RATIO * np.median(durations[count + 1 :]):
-            break
-        count += 1
-    return count
+def without_stubs(rows: pl.DataFrame, profile: Profile) -> pl.DataFrame:
+    """Those of any rows with `run` and `step` that belong to real steps."""
+    for name, run in profile.each_run():
+        if (timeline := run.memo(run_timeline)) and timeline.steps.stub is not None:
+            rows = rows.remove(run=name, step=timeline.steps.stub)
+    return rows

@@ -9,7 +9,6 @@ from stallmap.timeline.intervals import Intervals, Times
 from stallmap.timeline.silences import Found, for_host_collectives, until_drained
 from stallmap.timeline.span_arrays import NONE, Rows
 from stallmap.timeline.work import Work
-from stallmap.topics.replay.graph.tasks import Task
 
 FULL_QUEUE = 500
 """A launch call blocks when about a thousand are pending. With this many, it may have."""
@@ -21,7 +20,8 @@ class Waits:
 
     start: Times
     end: Times
-    kind: Rows
+    first: Rows
+    """The work that each wait began with, or `NONE`."""
     waiter: Rows
     awaited: Rows
 
@@ -36,20 +36,15 @@ def find_waits(host: Host, work: Work, place: Rows) -> Waits:
     silent = until_drained(host, work, Intervals.of(*calls[:2]))
     parts = zip(calls, silent, for_host_collectives(host, work, place), strict=True)
     start, end, awaited = (np.concatenate(column) for column in parts)
-    # The extra last entry is the kind of a wait for `NONE`.
-    kinds = np.select(
-        [work.on_host, work.is_bulk_copy], [Task.COMM_WAIT, Task.COPY_WAIT], Task.SYNC
-    )
-    kind = np.append(kinds, Task.SYNC)[awaited]
     order = np.lexsort((-end, start))
     order = order[end[order] > start[order]]
-    start, end, kind, awaited = start[order], end[order], kind[order], awaited[order]
+    start, end, awaited = start[order], end[order], awaited[order]
     reach = np.maximum.accumulate(end)
     begins = np.append(True, start[1:] >= reach[:-1])[: len(start)]
     last = np.roll(begins, -1)
     known = awaited != NONE
     waiter = np.cumsum(begins) - 1
-    return Waits(start[begins], reach[last], kind[begins], waiter[known], awaited[known])
+    return Waits(start[begins], reach[last], awaited[begins], waiter[known], awaited[known])
 
 
 def throttled(work: Work) -> Intervals:

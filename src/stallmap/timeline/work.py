@@ -7,11 +7,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from stallmap.model.tables.spans import DOWNLOAD, UPLOAD
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
 
-UPLOAD = re.compile(r"HtoD|H2D|Host.?To.?Device", re.IGNORECASE)
-DOWNLOAD = re.compile(r"DtoH|D2H|Device.?To.?Host", re.IGNORECASE)
+BACKLOG_NS = 1_000_000
+"""An idle device starts a kernel within microseconds. One that takes this long was busy."""
+NOTICEABLE_NS = 10_000
+"""Work that starts this much later than it could have was waiting for something."""
 LEAST_COPY_NS = 20_000
 """A shorter copy is all latency. It fetches a number, and its cost is the synchronisation."""
 SLACK_NS = 100_000
@@ -24,8 +27,8 @@ _GLOO_THREADS = 2
 class Work:
     """Work in lane order. On a lane, it is issued in order and never overlaps.
 
-    Where launch calls were recorded, the rank is `hosted` and its host issues the work. Otherwise
-    all that is known of the host is the gaps that it leaves.
+    Where launch calls were recorded, the host issues the work. Otherwise all that is known of the
+    host is the gaps that it leaves.
     """
 
     def __init__(self, spans: SpanArrays) -> None:
@@ -48,7 +51,7 @@ class Work:
         self.call = self._calls()
         launched = self.call[~self.on_host] != NONE
         self.on_device = bool(len(launched))
-        self.hosted = bool(launched.sum() >= _LEAST_LAUNCHED * len(launched))
+        self.has_launches = bool(launched.sum() >= _LEAST_LAUNCHED * len(launched))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,7 +71,7 @@ class Work:
 
     @cached_property
     def is_host_copy(self) -> Mask:
-        copies = self.named(lambda name: UPLOAD.search(name) or DOWNLOAD.search(name))
+        copies = self.named(lambda name: re.search(UPLOAD, name) or re.search(DOWNLOAD, name))
         return np.asarray(copies & self.spans.of_kind("memory")[self.rows])
 
     @cached_property
@@ -86,7 +89,7 @@ class Work:
     def is_early(self) -> Mask:
         """Device work that was launched before the recording began."""
         launched = (self.call != NONE) & ~self.on_host
-        if not (self.hosted and launched.any()):
+        if not (self.has_launches and launched.any()):
             return np.zeros(len(self), bool)
         none_yet = ~self._along_lanes(np.maximum, launched)
         more_to_come = self._along_lanes(np.maximum, launched, backwards=True)
@@ -97,7 +100,7 @@ class Work:
     @cached_property
     def issued(self) -> Times:
         """When the host handed it over."""
-        if not (self.hosted and len(self)):
+        if not (self.has_launches and len(self)):
             return self.start
         spans, known = self.spans, self.call != NONE
         at_once = self.is_blocking | self.on_host
@@ -135,6 +138,19 @@ class Work:
             position[open_] -= 1
             open_ = open_[~fits & (position[open_] >= 0)]
         return found
+
+    @cached_property
+    def behind(self) -> Rows:
+        """The main lane's first work, if it was held up by work from before the recording."""
+        head = np.flatnonzero(self.on_main_lane & ~self.is_early & self.has_launches)[:1]
+        free = np.where(self.first[head], 0, self.previous_end[head])
+        return head[self.start[head] - np.maximum(free, self.ready[head]) > BACKLOG_NS]
+
+    @cached_property
+    def launched(self) -> Rows:
+        """The device work whose launch is within the recording, in order of issue."""
+        found = np.flatnonzero(~self.on_host & ~self.is_early & self.has_launches)
+        return found[np.argsort(self.issued[found], kind="stable")]
 
     @cached_property
     def on_main_lane(self) -> Mask:

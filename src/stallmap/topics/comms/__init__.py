@@ -3,7 +3,7 @@
 from stallmap.model.topic import Topic
 
 TOPIC = Topic(
-    reducer="analysis.balance:balance",
+    reducer="analysis.balance:by_label",
     findings="findings:findings",
     sections="section:sections",
     notices="findings:notices",

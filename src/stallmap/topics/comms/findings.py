@@ -105,6 +105,7 @@ def _largest(run: Profile, result: Communication) -> Iterator[Finding]:
     bare = result.totals.compute_ns is None
     yield _finding(
         kind="communication",
+        cause="exposed",
         title=f"Communication takes {units.share(share)} of a step"
         + (" in this log without computation" if bare else "")
         + f", led by {_named(top[0])}",
@@ -130,6 +131,7 @@ def _largest_without_steps(result: Communication) -> Iterator[Finding]:
     )
     yield _finding(
         kind="communication",
+        cause="exposed",
         title=f"{_named(top[0])} has {units.share(top[0][share])} of the {what}",
         run=result.run,
         evidence=(*lines, "No step has a time, so no gain is predicted."),
@@ -156,6 +158,7 @@ def _latency_bound(result: Communication) -> Iterator[Finding]:
         evidence.append("The bound is each operation's small calls sent as one message a step.")
     yield _finding(
         kind="communication",
+        cause="small_messages",
         title=f"{calls:,.0f} small collectives a step are latency-bound, and worth fusing",
         run=result.run,
         gain=gain and min(1.0, gain),
@@ -193,6 +196,7 @@ def _stalls(run: Profile, result: Communication) -> Iterator[Finding]:
             )
         yield _finding(
             kind="pause",
+            cause="stalled_collective",
             title=f"{units.counted(stalls.height, 'stalled collective')} cost "
             f"{units.duration(lost)} {when}",
             run=result.run,
@@ -205,6 +209,7 @@ def _stalls(run: Profile, result: Communication) -> Iterator[Finding]:
             else "A collective lasts until its last rank arrives. Trace all ranks around this step "
             "to find the late one, and check NCCL_DEBUG=WARN output for network retries.",
             window_ns=_window(run, worst["rank"], worst["span_id"]),
+            window_rank=worst["rank"],
         )
 
 

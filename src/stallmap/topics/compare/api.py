@@ -6,6 +6,7 @@ from typing import Any
 from stallmap.api.loading import Data, as_profile
 from stallmap.api.result import Result
 from stallmap.model.errors import UsageError
+from stallmap.model.measure import input_wait_ns
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Section
@@ -38,15 +39,17 @@ class Comparison(Result):
         return comparison.sections(self._outcome)
 
     def to_dict(self) -> dict[str, Any]:
-        measured, total = self._outcome.measured, self._outcome.total
-        means = (None, None) if total is None else (total.before_ns, total.after_ns)
+        outcome = self._outcome
+        measured = outcome.measured
         before, after = (
             {
-                "mean_ns": mean,
+                "mean_ns": getattr(outcome.means, side, None),
+                "compared_ns": getattr(outcome.total, side, None),
+                "input_wait_ns": input_wait_ns(series),
                 "samples": sum(len(one.times) for one in series),
                 "runs": list(dict.fromkeys(one.run for one in series)),
             }
-            for mean, series in zip(means, (measured.before, measured.after), strict=True)
+            for side, series in (("before_ns", measured.before), ("after_ns", measured.after))
         )
         return super().to_dict() | {
             "measure": measured.measure,

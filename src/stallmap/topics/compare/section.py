@@ -7,6 +7,7 @@ import polars as pl
 
 from stallmap.model import units
 from stallmap.model.measure import Series as Times
+from stallmap.model.measure import input_wait_ns
 from stallmap.report.blocks import (
     Axis,
     Block,
@@ -90,16 +91,22 @@ def _signed(ns: float) -> str:
 
 def _headline(outcome: Outcome) -> Block:
     total, interval, measured = outcome.total, outcome.interval, outcome.measured
-    if total is None:
+    if total is None or (means := outcome.means) is None:
         return Text("No case was measured on both sides.")
     shared = len(outcome.cases.shared)
 
-    def detail(runs: Sequence[Times]) -> str:
-        if shared > 1:
-            return f"geometric mean of {shared:,} shared cases"
+    def side(label: str, runs: Sequence[Times], mean: float, compared: float) -> Stat:
         count = measured.count(sum(len(run.times) for run in runs))
-        several = len(runs) > 1 and len(runs[0].times) > 1
-        return f"mean of {count}" + (f" in {len(runs):,} runs" if several else "")
+        detail = f"mean of {count}"
+        if shared > 1:
+            detail = f"geometric mean of {shared:,} shared cases"
+        elif len(runs) > 1 and len(runs[0].times) > 1:
+            detail += f" in {len(runs):,} runs"
+        if compared != mean:
+            detail = f"without strays {units.duration(compared)}, the {detail}"
+        if wait := input_wait_ns(runs):
+            detail += f"; input wait {units.duration(wait)}"
+        return Stat(label, units.duration(mean), detail)
 
     case = outcome.cases.shared[0]
     bounds = (
@@ -107,8 +114,8 @@ def _headline(outcome: Outcome) -> Block:
     )
     return Stats(
         [
-            Stat("Before", units.duration(total.before_ns), detail(outcome.cases.before[case])),
-            Stat("After", units.duration(total.after_ns), detail(outcome.cases.after[case])),
+            side("Before", outcome.cases.before[case], means.before_ns, total.before_ns),
+            side("After", outcome.cases.after[case], means.after_ns, total.after_ns),
             Stat("Ratio", f"{outcome.ratio:.3f}", bounds),
         ]
     )

@@ -8,11 +8,10 @@ import polars as pl
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.model.units import counted, listed, share
-from stallmap.timeline import breakdown
-from stallmap.timeline.summary import stub_step
+from stallmap.timeline.coverage import gaps
+from stallmap.timeline.reduction import reduce_rank
+from stallmap.timeline.run import run_timeline
 
-LEAST_LOST_SHARE = 0.05
-LEAST_LOST = 10
 LEAST_STALLED_SHARE = 0.10
 
 
@@ -52,12 +51,15 @@ def notices(profile: Profile) -> list[Notice]:
     if not profile.ranks:
         return []
     runs_by_fault: dict[str, list[str]] = {}
-    for (name,), coverage in breakdown.coverage(profile).group_by("run", maintain_order=True):
-        run = profile.only(name)
+    for name, run in profile.each_run():
+        if not run.has_timeline:
+            continue
+        counts, timeline = run.reduce(reduce_rank)["counts"], run.memo(run_timeline)
         advice = _ADVICE.get(run.stated.get("producer") or "", _Advice())
-        if not coverage["on_host"].sum():
+        if not counts["on_host"].sum():
             advice = advice._replace(steps="Steps are ranges on the host, which was not recorded.")
-        faults = (*_ranks(run), *_kernels(run, coverage, advice), *_steps(run, advice), *_ends(run))
+        faults = [*_ranks(run), *_kernels(run, counts, advice), *_steps(run, advice), *_ends(run)]
+        faults += [gap.text for gap in gaps(timeline)] if timeline else []
         for fault in faults:
             runs_by_fault.setdefault(fault, []).append(name)
     return [Notice(fault, place=listed(runs, 3)) for fault, runs in runs_by_fault.items()]
@@ -70,8 +72,8 @@ def _ranks(run: Profile) -> Iterator[str]:
     if not present or len(present) >= size or run.stated.get("ranks_sampled"):
         return
     edges = zip([-1, *present], [*present, size], strict=True)
-    gaps = [(low + 1, high - 1) for low, high in edges if high - low > 1]
-    missing = listed(str(low) if low == high else f"{low}–{high}" for low, high in gaps)
+    holes = [(low + 1, high - 1) for low, high in edges if high - low > 1]
+    missing = listed(str(low) if low == high else f"{low}–{high}" for low, high in holes)
     verb = "rank {} is" if size - len(present) == 1 else "ranks {} are"
     yield (
         f"{verb.format(missing)} missing ({len(present):,} of {size:,} are here), so time spent "
@@ -80,8 +82,8 @@ def _ranks(run: Profile) -> Iterator[str]:
     )
 
 
-def _kernels(run: Profile, coverage: pl.DataFrame, advice: _Advice) -> Iterator[str]:
-    total = coverage.drop("run", "rank").sum().row(0, named=True)
+def _kernels(run: Profile, counts: pl.DataFrame, advice: _Advice) -> Iterator[str]:
+    total = counts.drop("run", "rank").sum().row(0, named=True)
     if not total["kernels"]:
         signs = (total["launches"], run.stated.get("gpu_name"), run.stated.get("backend") == "nccl")
         if advice.for_gpus or any(signs):
@@ -90,18 +92,12 @@ def _kernels(run: Profile, coverage: pl.DataFrame, advice: _Advice) -> Iterator[
                 f"zero. {advice.kernels}"
             )
         return
-    if without := coverage.filter(kernels=0)["rank"].to_list():
+    if without := counts.filter(kernels=0)["rank"].to_list():
         yield f"no kernels were captured on {_named(without)}. {advice.kernels}"
     if not total["linked"] and run.stated.get("producer"):
         yield (
             "its kernels have no launch calls, so they cannot be tied to operators, and idle time "
             f"may be charged to the wrong cause or to none. {advice.calls}"
-        )
-    if total["lost"] >= max(LEAST_LOST, LEAST_LOST_SHARE * total["launches"]):
-        yield (
-            f"{total['lost']:,} kernel launches ({share(total['lost'] / total['launches'])}) have "
-            "no kernel. Unless they were captured into a graph, the profiler lost kernels and idle "
-            "time is overstated: record fewer steps, so that its buffers do not fill."
         )
     if (stalled := total["stalled_ns"] / max(1, total["span_ns"])) >= LEAST_STALLED_SHARE:
         yield (
@@ -113,7 +109,8 @@ def _kernels(run: Profile, coverage: pl.DataFrame, advice: _Advice) -> Iterator[
 
 
 def _steps(run: Profile, advice: _Advice) -> Iterator[str]:
-    stub = run.memo(stub_step)
+    timeline = run.memo(run_timeline)
+    stub = timeline.steps.stub if timeline else None
     steps = run.steps.drop_nulls("duration_ns").filter(pl.col("step").ne_missing(stub))
     count = steps["step"].n_unique()
     if count == 0:

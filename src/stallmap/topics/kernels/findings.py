@@ -119,6 +119,7 @@ def _communication(run: Totals) -> Finding | None:
         return None
     return _finding(
         kind="communication",
+        cause="exposed",
         title=f"Collectives take {units.share(share)} of GPU time",
         run=run["run"],
         gain=share,
@@ -181,6 +182,7 @@ def _hotspot(run: Totals) -> Finding | None:
     calls = f" in {units.counted(run['top_calls'], 'call')}" if run["top_calls"] else ""
     return _finding(
         kind="hotspot",
+        cause="kernel",
         title=f"{brief_name(run['top_name'])} takes {units.share(share)} of GPU time",
         run=run["run"],
         evidence=(

@@ -12,9 +12,9 @@ from stallmap.model.finding import Basis
 from stallmap.model.profile import Profile
 from stallmap.model.units import listed
 from stallmap.topics.replay.analysis import Replay, replay, replay_of
+from stallmap.topics.replay.job.balancing import like_peers
 from stallmap.topics.replay.job.speedups import graph_with_savings, sped_up
 
-_REMOVABLE = ("input", "pause", "imbalance", "transfer", "sync", "launch", "communication")
 _MOST_TASKS = 2_000_000
 
 
@@ -42,26 +42,31 @@ def what_if(
 
     `faster` maps part of a name, or a regular expression, to how many times faster the kernels,
     operators or collectives with that name become. `like_others` lists ranks that become like
-    their peers, and `without` kinds of finding that are fixed. `run` chooses among several runs.
+    their peers, and `without` kinds or causes of finding that are fixed. `run` chooses among
+    several runs.
     """
     profile = _one_run(as_profile(data), run)
-    causes = [without] if isinstance(without, str) else list(without)
-    if unknown := [cause for cause in causes if cause not in _REMOVABLE]:
-        raise UsageError(f"without takes {listed(_REMOVABLE, 10)}, not {unknown[0]!r}")
     found = _with_savings(profile, faster) if faster else profile.memo(replay)
     if found is None:
         raise UsageError(f"{profile.runs[0]} has no stretch of time to replay")
     job = found.job
     state = job.recorded
-    for cause in sorted(causes, key=_REMOVABLE.index):
-        state = found.fixes[cause](state)
+    unwanted = {without} if isinstance(without, str) else set(without)
+    # A straggler is chosen with `like_others`, and a kind can have several causes.
+    removable = [cause for cause in found.causes if cause.kind != "straggler"]
+    known = dict.fromkeys(word for c in removable for word in (c.kind, c.name) if word)
+    if unknown := unwanted - known.keys():
+        raise UsageError(f"without takes {listed(known, 50)}, not {min(unknown)!r}")
+    for cause in removable:
+        if unwanted & {cause.kind, cause.name}:
+            state = cause.change(state)
     for rank in [like_others] if isinstance(like_others, int) else like_others:
-        state = found.like_peers(_worker(found, rank), state, loading=True)
+        state = like_peers(job, found.phases, state, _member(found, rank), loading=True)
     gain, step = job.gain(sped_up(job, state) if faster else state), job.recorded_steps.mean()
     return WhatIf(
         run=profile.runs[0],
         gain=gain,
-        basis="simulated" if job.trusted and profile.has_timeline else "bound",
+        basis="bound" if job.doubt or not profile.has_timeline else "simulated",
         step_ns=round(step),
         predicted_step_ns=round(step * (1 - gain)),
         replay_error=job.error,
@@ -77,7 +82,7 @@ def _one_run(profile: Profile, name: str | None) -> Profile:
     return profile.only(timed[0] if name is None else name)
 
 
-def _worker(found: Replay, rank: int) -> int:
+def _member(found: Replay, rank: int) -> int:
     ranks = found.job.ranks
     if rank not in ranks:
         raise UsageError(f"rank {rank} is not in the replay, which has {listed(ranks)}")
@@ -93,11 +98,11 @@ def _with_savings(run: Profile, factors: Mapping[str, float]) -> Replay | None:
                 f"faster needs a name and a factor above 0, not {pattern!r}: {factor!r}"
             )
     # One kernel's speed can move the critical path within a block, so blocks are kept small.
-    grain = max(1, math.ceil(sum(part.rows for part in run.ranks) / _MOST_TASKS))
+    block_size = max(1, math.ceil(sum(part.rows for part in run.ranks) / _MOST_TASKS))
     stacks: dict[str, list[pl.DataFrame]] = {}
     for part in run.ranks:
         origin = {"run": pl.lit(part.run), "rank": pl.lit(part.rank, pl.Int32)}
-        for name, table in graph_with_savings(run.trace(part), factors, grain).items():
+        for name, table in graph_with_savings(run.trace(part), factors, block_size).items():
             stacks.setdefault(name, []).append(table.with_columns(**origin))
     if not stacks:
         return None

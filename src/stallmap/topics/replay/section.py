@@ -21,24 +21,14 @@ from stallmap.report.blocks import (
     Text,
 )
 from stallmap.report.runs import section_per_run
-from stallmap.topics.replay.analysis import LEAST_GAIN, Replay, Trial, replay
+from stallmap.timeline.coverage import coverage
+from stallmap.topics.replay.analysis import Experiment, Replay, replay
+from stallmap.topics.replay.causes.base import LEAST_GAIN
 from stallmap.topics.replay.job import arrivals, curve
 from stallmap.topics.replay.job.job import Job
 
 MOST_RANKS = 32
 MOST_STEPS = 1_000
-_CHANGES = {
-    "input": "No wait for data",
-    "pause": "Long steps like the typical one",
-    "straggler": "Rank {rank} like the others",
-    "imbalance": "Every computation at its mean",
-    "transfer": "Copies to and from the host hidden",
-    "host code": "No long host code between launches",
-    "sync": "No synchronising calls",
-    "launch": "Each kernel launched in time",
-    "communication": "No time for transfers",
-    "conversions": "No layout conversions",
-}
 
 
 def sections(profile: Profile) -> list[Section]:
@@ -71,10 +61,9 @@ def _stats(found: Replay) -> Iterator[Stat]:
     over = units.counted(len(job.steps.numbers), "step") if job.steps.marked else "no steps"
     ranks = f" on {len(job.ranks):,} ranks" if len(job.ranks) > 1 else ""
     label = "Step of the job" if job.steps.marked else "Recording"
-    yield Stat(label, units.duration(float(job.recorded_steps.mean())), over + ranks)
-    replayed = f"replays unchanged in {units.duration(float(job.replayed_steps.mean()))}"
-    yield Stat("Replay error", units.share(job.error), replayed)
-    if sum(trial.stands_out for trial in found.trials) > 1:
+    yield Stat(label, units.duration(job.timeline.step_ns), over + ranks)
+    yield from _coverage(job)
+    if sum(tried.stands_out for tried in found.experiments) > 1:
         yield Stat("All findings fixed", units.share(found.joint_gain), "gained, in one replay")
     if job.calls["met"].any():
         ranked = arrivals.by_rank(job)
@@ -84,16 +73,13 @@ def _stats(found: Replay) -> Iterator[Stat]:
             units.duration(wait),
             f"beside {units.duration(transfer)} of transfer",
         )
-        offsets = job.offsets[job.tied]
+        offsets = job.timeline.offsets[job.timeline.tied]
         yield Stat("Clock skew", units.duration(int(np.ptp(offsets))), "corrected, between ranks")
 
 
 def _notes(job: Job) -> Iterator[Text]:
     if sentence := arrivals.latecomer(job):
         yield Text(sentence)
-    if warm := job.steps.warm_up:
-        steps = "Step" if len(warm) == 1 else "Steps"
-        yield Text(f"{steps} {units.listed(warm)}: left out as warm-up.", "note")
     jitter = float(arrivals.jittery_calls(job)["jitter_ns"].sum()) / len(job.ranks)
     if (share := jitter / job.recorded_steps.sum()) >= LEAST_GAIN:
         yield Text(
@@ -101,25 +87,40 @@ def _notes(job: Job) -> Iterator[Text]:
             "That is not counted as communication: it usually means that ranks are short of cores.",
             "warning",
         )
-    if not job.tied.all():
+    if not (tied := job.timeline.tied).all():
         yield Text(
-            f"No matched collective ties {units.counted(int((~job.tied).sum()), 'rank')} to the "
+            f"No matched collective ties {units.counted(int((~tied).sum()), 'rank')} to the "
             "first. They are lined up by the start of their first step.",
             "note",
         )
 
 
+def _coverage(job: Job) -> Iterator[Stat]:
+    known = coverage(job.timeline)
+    if known.ranks > 1:
+        yield Stat("Ranks tied", f"{known.ranks_tied:,} of {known.ranks:,}", "by collectives")
+    if (known.ranks > 1 and known.collectives) or known.calls_not_recognised:
+        yield Stat(
+            "Collectives matched",
+            f"{known.collectives_matched:,} of {known.collectives:,}",
+            f"{units.counted(known.calls_not_recognised, 'call')} not recognised",
+        )
+    if known.launches:
+        linked = units.share(known.launches_with_kernels / known.launches)
+        yield Stat("Launches with kernels", linked, f"of {known.launches:,}")
+
+
 def _what_ifs(found: Replay) -> Iterator[Table]:
     job = found.job
-    step = float(job.recorded_steps.mean())
+    step = job.timeline.step_ns
     rows = [
         {
-            "change": _CHANGES[trial.cause].format(rank=job.ranks[trial.worker or 0]),
-            "alone": max(trial.alone, 0.0),
-            "step_ns": step * (1 - max(trial.alone, 0.0)),
-            "verdict": _verdict(trial),
+            "change": tried.label,
+            "alone": max(tried.alone, 0.0),
+            "step_ns": step * (1 - max(tried.alone, 0.0)),
+            "verdict": _verdict(tried),
         }
-        for trial in sorted(found.trials, key=lambda t: (-t.gain * t.stands_out, -t.alone))
+        for tried in sorted(found.experiments, key=lambda t: (-t.gain * t.stands_out, -t.alone))
     ]
     columns = [
         Column("change", "Change"),
@@ -132,15 +133,13 @@ def _what_ifs(found: Replay) -> Iterator[Table]:
         yield Table("What if", pl.DataFrame(rows), columns, note)
 
 
-def _verdict(trial: Trial) -> str:
-    if trial.stands_out:
-        shared = trial.alone - trial.gain > 0.005
+def _verdict(tried: Experiment) -> str:
+    if tried.stands_out:
         return (
-            f"a finding, for the {trial.gain:.1%} that deeper causes leave"
-            if shared
-            else "a finding"
+            "a finding" + f", for the {tried.gain:.1%} that deeper causes leave" * tried.is_shared
         )
-    return "a symptom of a finding" if trial.alone >= trial.least else f"under {trial.least:.0%}"
+    least = tried.cause.least
+    return "a symptom of a finding" if tried.alone >= least else f"under {least:.0%}"
 
 
 def _steps(job: Job) -> Chart:
@@ -153,7 +152,10 @@ def _steps(job: Job) -> Chart:
         )
     ]
     cut = f" The first {MOST_STEPS:,} are drawn." if len(job.steps.numbers) > MOST_STEPS else ""
-    note = f"A step ends when the last rank's host and device are done with it.{cut}"
+    note = (
+        "A step ends when the last rank's host and device are done with it. The replay takes its "
+        f"times from the recording, so their agreement does not vouch for a gain.{cut}"
+    )
     return Chart(
         "Steps, recorded and replayed", series, Axis("step", "text"), Axis("time", "ns"), note=note
     )

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from stallmap.model.profile import Profile
+from stallmap.timeline.coverage import coverage
 from stallmap.topics.replay.analysis import replays
 from stallmap.topics.replay.job import arrivals
 from stallmap.topics.replay.job.job import Job
@@ -23,8 +24,10 @@ def _summary(job: Job) -> dict[str, Any]:
     return {
         "ranks": len(job.ranks),
         "steps": len(job.steps.numbers) if job.steps.marked else None,
-        "step_ns": round(job.recorded_steps.mean()),
+        "step_ns": round(job.timeline.step_ns),
+        "input_wait_ns": job.timeline.input_wait_ns,
         "replayed_step_ns": round(job.replayed_steps.mean()),
         "replay_error": job.error,
+        "coverage": vars(coverage(job.timeline)),
         "arrivals": ranks.to_dicts() if job.calls["met"].any() else [],
     }

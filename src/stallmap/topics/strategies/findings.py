@@ -74,8 +74,7 @@ def _title(ranking: Ranking) -> str:
 
 
 def _named(row: Mapping[str, Any]) -> str:
-    settings = row["label"].removeprefix(row["strategy"]).removeprefix(", ")
-    return f"{row['strategy']} ({settings})" if settings else str(row["strategy"])
+    return f"{row['strategy']} ({row['settings']})" if row["settings"] else str(row["strategy"])
 
 
 def _costs(ranking: Ranking) -> Iterator[str]:

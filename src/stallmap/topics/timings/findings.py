@@ -108,6 +108,7 @@ def _hot_spot(analysis: Analysis, config: _Row, row: _Row) -> Finding:
     kind = _SCOPES.get(row["scope"], row["scope"].capitalize())
     return _finding(
         kind="hotspot",
+        cause="timer",
         title=f"{kind} '{row['object']}' takes {share(part)} of the time",
         run=config["run"],
         rank=config["rank"],

@@ -15,6 +15,8 @@ from stallmap.model.tables.spans import KINDS
 from stallmap.model.trace import RankSpans
 from stallmap.report.blocks import Section, Widget
 from stallmap.report.runs import MOST_RUNS, section_per_run
+from stallmap.timeline.run import run_timeline
+from stallmap.timeline.steps import step_times
 from stallmap.topics.viewer.analysis import MOST_DEPTH, MOST_LANES, Window, condense, lanes_of
 
 MOST_BARS = 60_000
@@ -37,16 +39,14 @@ def _section(run: Profile, findings: Sequence[Finding], budget: int) -> Section:
     shown = [f for f in findings if f.run == run.runs[0] and f.window_ns]
     parts = _telling_ranks(run, shown)
     telling = _telling_steps(run)
-    views = [
-        _view(
-            run,
-            part,
-            [f.window_ns for f in shown[:3] if f.window_ns],
-            telling,
-            budget // len(parts),
-        )
-        for part in parts
+    timeline = run.memo(run_timeline)
+    offset = timeline.offset_of if timeline else lambda _: 0
+    marks = [
+        (f.window_ns[0] - offset(f.window_rank), f.window_ns[1] - offset(f.window_rank))
+        for f in shown[:3]
+        if f.window_ns
     ]
+    views = [_view(run, p, offset(p.rank), marks, telling, budget // len(parts)) for p in parts]
     notes = ["Drag to pan; scroll with Ctrl held, or double-click, to zoom."]
     if run.is_sequential:
         notes.append("The file has no timestamps, so operations are laid end to end in each step.")
@@ -56,7 +56,7 @@ def _section(run: Profile, findings: Sequence[Finding], budget: int) -> Section:
             "and a typical one."
         )
     if len(parts) > 1:
-        notes.append("Clocks of different hosts are as recorded, without correction.")
+        notes.append("Clocks are aligned where collectives tie the ranks.")
     if any(max(view["bars"]["count"], default=0) > 1 for view in views):
         notes.append(
             "Short spans are merged into paler bars, least in the findings' windows and in the "
@@ -66,7 +66,8 @@ def _section(run: Profile, findings: Sequence[Finding], budget: int) -> Section:
         notes.append(f"At most {MOST_LANES} lanes a rank and {MOST_DEPTH} levels a lane are drawn.")
     if len(notes) > 2:
         notes.append("`stallmap export --to perfetto` keeps every span.")
-    data = {"kinds": KINDS, "ranks": views}
+    clocks = {str(f.window_rank): str(offset(f.window_rank)) for f in shown}
+    data = {"kinds": KINDS, "ranks": views, "clocks": clocks}
     return Section(
         "timeline",
         "Timeline",
@@ -87,13 +88,14 @@ def _telling_ranks(run: Profile, findings: Sequence[Finding]) -> list[RankSpans]
 
 def _telling_steps(run: Profile) -> list[int]:
     """A typical step and the slowest."""
-    steps = run.steps.drop_nulls("duration_ns").group_by("step").agg(pl.col("duration_ns").max())
-    order = steps.sort("duration_ns", "step")["step"]
-    return list(dict.fromkeys([order[(len(order) - 1) // 2], order[-1]])) if len(order) else []
+    if (times := run.memo(step_times)) is None:
+        return []
+    order = times.steps.sort("duration_ns", "step")["step"]
+    return list(dict.fromkeys([order[(len(order) - 1) // 2], order[-1]]))
 
 
 def _view(
-    run: Profile, part: RankSpans, marks: list[Window], telling: list[int], budget: int
+    run: Profile, part: RankSpans, ahead: int, marks: list[Window], telling: list[int], budget: int
 ) -> dict[str, Any]:
     spans = part.load()
     origin: int = spans.select(pl.col("start_ns").min()).item()
@@ -107,12 +109,12 @@ def _view(
     iterations = _windows(spans, "step", "iteration").head(MOST_ITERATIONS)
     focus = steps.filter(pl.col("step").is_in(telling)).select("start", "end").rows()
     lanes = lanes_of(spans)
-    bars = condense(spans, lanes, budget, [*marks, *focus])
+    bars = condense(spans, lanes, budget, [*((a + ahead, b + ahead) for a, b in marks), *focus])
     relative = pl.col("start", "end") - origin
     return {
         "rank": part.rank,
         # Nanoseconds since 1970 do not fit a JavaScript number.
-        "origin": str(origin),
+        "origin": str(origin - ahead),
         "lanes": [
             {"name": _lane_name(lane, run.is_sequential), "levels": lane["levels"]}
             for lane in lanes.to_dicts()

@@ -1,6 +1,6 @@
 // Lanes of spans on a canvas, with a step and iteration picker. Times are nanoseconds from the
 // start of the run.
-stallmap.widget("timeline", (root, { kinds, ranks }) => {
+stallmap.widget("timeline", (root, { kinds, ranks, clocks }) => {
   const { element, duration } = stallmap;
   const [ROW, LANE_GAP, RULER, LEAST_VIEW] = [16, 5, 24, 100];
   const KIND_NAMES = { comm: "communication", memory: "copies", sync: "synchronising" };
@@ -224,7 +224,8 @@ stallmap.widget("timeline", (root, { kinds, ranks }) => {
     zoom(Math.exp(Math.max(-0.5, Math.min(0.5, event.deltaY / 200))), timeAt(event.offsetX));
   }, { passive: false });
   root.addEventListener("stallmap-focus", ({ detail }) => {
-    mark = detail.split(":").map((time) => Number(BigInt(time) - base));
+    const [rank, ...times] = detail.split(":");
+    mark = times.map((time) => Number(BigInt(time) - BigInt(clocks[rank]) - base));
     const margin = (mark[1] - mark[0]) / 2;
     show(mark[0] - margin, mark[1] + margin);
   });

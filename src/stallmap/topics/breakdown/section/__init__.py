@@ -7,37 +7,42 @@ from stallmap.model.profile import Profile
 from stallmap.report.blocks import Block, Section, Stat, Stats, Text
 from stallmap.report.runs import section_per_run
 from stallmap.timeline import breakdown
-from stallmap.timeline.summary import Summary, summarise
+from stallmap.timeline.run import run_timeline
+from stallmap.timeline.shared_steps import SharedSteps
+from stallmap.topics.breakdown.analysis import Summary, summarise
 from stallmap.topics.breakdown.section import charts, tables
 from stallmap.topics.breakdown.section.labels import CAUSES, noun, period
 
+_LEAST_SHOWN = 0.005
+
 
 def sections(profile: Profile) -> list[Section]:
-    if not profile.ranks:
-        return []
-    whole = breakdown.whole(profile)
-    timed = set(whole.filter(whole["span_ns"] > 0)["run"])
-    return section_per_run(profile, lambda run: run.runs[0] in timed, _section)
+    return section_per_run(profile, _applies, _section) if profile.ranks else []
+
+
+def _applies(run: Profile) -> bool:
+    timeline = run.memo(run_timeline)
+    return timeline is not None and not timeline.windows.is_empty()
 
 
 def _section(run: Profile) -> Section:
-    summary = summarise(run)
-    blocks: list[Block] = []
-    if summary is not None:
-        # With no host in the recording, nothing can be said about why a device idled.
-        explained = summary.mean["idle_other_ns"] < summary.mean["idle_ns"] or summary.sites.height
-        blocks += [
-            Stats(list(_stats(summary, bool(explained)))),
-            *_notes(summary),
-            *charts.by_step(summary),
-            *charts.by_worker(summary),
-            *charts.maps(summary),
-            *(charts.idle_causes(summary) if explained else ()),
-            *tables.spread(summary),
-            *tables.sites(summary),
-            *tables.steps(summary),
-        ]
-    blocks.append(tables.whole(breakdown.whole(run)))
+    timeline = run.memo(run_timeline)
+    assert timeline is not None
+    summary = summarise(timeline)
+    # With no host in the recording, nothing can be said about why a device idled.
+    explained = summary.mean["idle_other_ns"] < summary.mean["idle_ns"] or summary.sites.height
+    blocks: list[Block] = [
+        Stats(list(_stats(summary, bool(explained)))),
+        *_notes(summary, timeline.steps),
+        *charts.by_step(summary),
+        *charts.by_processor(summary),
+        *charts.maps(summary),
+        *(charts.idle_causes(summary) if explained else ()),
+        *tables.spread(summary),
+        *tables.sites(summary),
+        *tables.steps(summary),
+        tables.whole(breakdown.whole(run)),
+    ]
     return Section("breakdown", "Where the time goes", blocks)
 
 
@@ -45,15 +50,17 @@ def _stats(summary: Summary, explained: bool) -> Iterator[Stat]:
     mean = summary.mean
 
     def part(label: str, figure: str, remark: str = "") -> Stat:
-        share = f"{units.share(mean[figure] / mean['span_ns'])} of the {period(summary)}"
+        share = f"{units.share(mean[figure] / summary.step_ns)} of the {period(summary)}"
         return Stat(label, units.duration(mean[figure]), f"{share}; {remark}" if remark else share)
 
-    workers = units.counted(summary.workers.height, noun(summary))
+    processors = units.counted(summary.processors.height, noun(summary))
     if summary.steps:
         steps = units.counted(summary.steps, "step")
-        yield Stat("Mean step", units.duration(mean["span_ns"]), f"{steps} on {workers}")
+        yield Stat("Mean step", units.duration(summary.step_ns), f"{steps} on {processors}")
     else:
-        yield Stat("Recording", units.duration(mean["span_ns"]), f"{workers}; no steps are marked")
+        yield Stat(
+            "Recording", units.duration(summary.step_ns), f"{processors}; no steps are marked"
+        )
     yield part("Compute", "compute_ns")
     if total := mean["comm_ns"]:
         hidden = units.share(1 - mean["comm_exposed_ns"] / total)
@@ -63,17 +70,29 @@ def _stats(summary: Summary, explained: bool) -> Iterator[Stat]:
         yield part("Exposed copies", "memory_exposed_ns")
     cause = max(CAUSES, key=lambda cause: mean[f"idle_{cause}_ns"])
     yield part("Idle", "idle_ns", f"largest part: {CAUSES[cause][0]}" if explained else "")
+    if mean["idle_input_ns"]:
+        yield part("Input wait", "idle_input_ns", "part of idle")
+    if abs(lead := mean["span_ns"] - summary.step_ns) >= _LEAST_SHOWN * summary.step_ns:
+        than = f"the mean rank's own {period(summary)} is that much"
+        yield Stat(
+            "Ranks out of step",
+            units.duration(abs(lead)),
+            f"{than} {'longer' if lead > 0 else 'shorter'} than the job's, and so are these parts",
+        )
 
 
-def _notes(summary: Summary) -> Iterator[Text]:
+def _notes(summary: Summary, steps: SharedSteps) -> Iterator[Text]:
     if summary.on_host:
         yield Text(
             "No device work was recorded, so this is the host's training thread: compute is its "
             "time in operators, and idle is the rest."
         )
-    if summary.stub is not None:
+    if steps.warm_up:
+        which = "Step" if len(steps.warm_up) == 1 else "Steps"
+        yield Text(f"{which} {units.listed(steps.warm_up)}: left out as warm-up.", "note")
+    if steps.stub is not None:
         yield Text(
-            f"Step {summary.stub} is only the moment in which the profiler stopped, so it is left "
+            f"Step {steps.stub} is only the moment in which the profiler stopped, so it is left "
             "out of the means.",
             "note",
         )

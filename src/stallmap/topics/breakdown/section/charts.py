@@ -6,18 +6,18 @@ import polars as pl
 
 from stallmap.model.units import counted
 from stallmap.report.blocks import Axis, Chart, Heatmap, Series
-from stallmap.timeline.summary import FIGURES, Summary
+from stallmap.topics.breakdown.analysis import FIGURES, Summary
 from stallmap.topics.breakdown.section.labels import (
     CAUSES,
     PARTS,
     in_groups,
     noun,
     period,
-    worker_name,
+    processor_name,
 )
 
 MOST_STEPS = 60
-MOST_WORKERS = 16
+MOST_PROCESSORS = 16
 MOST_MAP_ROWS = 32
 _EXTREMES = 5
 
@@ -28,8 +28,8 @@ def by_step(summary: Summary) -> Iterator[Chart]:
     rows = _with_group(summary.rows, summary.rows["step"].sort(), MOST_STEPS, "label")
     means = rows.sort("step").group_by("label", maintain_order=True).agg(pl.col(FIGURES).mean())
     notes = []
-    if summary.workers.height > 1:
-        notes.append(f"Means over {counted(summary.workers.height, noun(summary))}.")
+    if summary.processors.height > 1:
+        notes.append(f"Means over {counted(summary.processors.height, noun(summary))}.")
     if means.height < summary.steps:
         notes.append("Each bar is the mean of neighbouring steps.")
     yield Chart(
@@ -42,21 +42,21 @@ def by_step(summary: Summary) -> Iterator[Chart]:
     )
 
 
-def by_worker(summary: Summary) -> Iterator[Chart]:
-    workers, note = summary.workers.with_columns(label=worker_name(summary.workers)), ""
-    if workers.height == 1 and summary.steps > 1:
+def by_processor(summary: Summary) -> Iterator[Chart]:
+    processors, note = summary.processors.with_columns(label=processor_name(summary.processors)), ""
+    if processors.height == 1 and summary.steps > 1:
         return
-    if (count := workers.height) > MOST_WORKERS:
+    if (count := processors.height) > MOST_PROCESSORS:
         places = [*range(_EXTREMES), count // 2, *range(count - _EXTREMES, count)]
-        workers = workers.sort("own_ns", descending=True, maintain_order=True)[places]
+        processors = processors.sort("own_ns", descending=True, maintain_order=True)[places]
         note = (
             f"Of {counted(count, noun(summary))}: the {_EXTREMES} with the most time outside "
             f"communication, the median one, and the {_EXTREMES} with the least."
         )
-    labels = workers["label"]
+    labels = processors["label"]
     yield Chart(
         f"The {'mean step' if summary.steps > 1 else period(summary)} by {noun(summary)}",
-        [Series(name, time, labels, colour=colour) for name, colour, time in _parts(workers)],
+        [Series(name, time, labels, colour=colour) for name, colour, time in _parts(processors)],
         Axis("time", "ns"),
         Axis(unit="text"),
         stacked=True,
@@ -89,14 +89,14 @@ def idle_causes(summary: Summary) -> Iterator[Chart]:
 
 
 def maps(summary: Summary) -> Iterator[Heatmap]:
-    if summary.workers.height < 2 or not summary.steps:
+    if summary.processors.height < 2 or not summary.steps:
         return
-    rows = summary.rows.with_columns(worker=worker_name(summary.workers))
-    rows = _with_group(rows, rows["worker"], MOST_MAP_ROWS, "row")
+    rows = summary.rows.with_columns(processor=processor_name(summary.processors))
+    rows = _with_group(rows, rows["processor"], MOST_MAP_ROWS, "row")
     order = rows["row"].unique(maintain_order=True).to_list()
     rows = _with_group(rows, rows["step"].sort(), MOST_STEPS, "column").sort("step")
     columns = rows["column"].unique(maintain_order=True).to_list()
-    merged = len(order) < summary.workers.height or len(columns) < summary.steps
+    merged = len(order) < summary.processors.height or len(columns) < summary.steps
     views = [("span_ns", "Step time", "")]
     if summary.mean["comm_exposed_ns"]:
         hint = "Where ranks start a step together, the others wait for the highest. "

@@ -1,10 +1,10 @@
-"""The words and colours for the parts of a step, and for workers."""
+"""The words and colours for the parts of a step, and for processors."""
 
 from typing import NamedTuple
 
 import polars as pl
 
-from stallmap.timeline.summary import Summary
+from stallmap.topics.breakdown.analysis import Summary
 
 
 class Part(NamedTuple):
@@ -25,6 +25,7 @@ PARTS = (
 CAUSES = {
     "input": ("data loader", "input"),
     "queued": ("work queued, not yet begun", "idle"),
+    "pause": ("checkpoints and garbage collection", "other"),
     "sync": ("synchronising calls", "sync"),
     "comm": ("collectives on the host", "comm"),
     "optimizer": ("optimizer", "host"),
@@ -43,10 +44,10 @@ def period(summary: Summary) -> str:
     return "step" if summary.steps else "recording"
 
 
-def worker_name(workers: pl.DataFrame) -> pl.Expr:
+def processor_name(processors: pl.DataFrame) -> pl.Expr:
     """`rank 3`, with the device where the rank does not tell it."""
     rank, device = pl.format("rank {}", "rank"), pl.format("device {}", "device")
-    one_each = workers["rank"].n_unique() == workers.height
+    one_each = processors["rank"].n_unique() == processors.height
     name = pl.coalesce(rank, device) if one_each else pl.concat_str(rank, device, separator=", ")
     return pl.coalesce(name, device, pl.lit("host"))
 

@@ -6,9 +6,9 @@ import polars as pl
 
 from stallmap.model.units import counted
 from stallmap.report.blocks import Column, Table
-from stallmap.timeline.summary import FIGURES, Summary
-from stallmap.topics.breakdown.section.charts import MOST_WORKERS
-from stallmap.topics.breakdown.section.labels import noun, period, worker_name
+from stallmap.topics.breakdown.analysis import FIGURES, Summary
+from stallmap.topics.breakdown.section.charts import MOST_PROCESSORS
+from stallmap.topics.breakdown.section.labels import noun, period, processor_name
 
 _MOST_ROWS = 20
 _LABELS = {
@@ -27,7 +27,7 @@ _SITES = {
 
 def sites(summary: Summary) -> Iterator[Table]:
     for site, (title, label) in _SITES.items():
-        share = pl.col("idle_ns") / summary.mean["span_ns"]
+        share = pl.col("idle_ns") / summary.step_ns
         rows = summary.sites.filter(site=site).with_columns(share=share).filter(share >= 0.0005)
         if rows.height:
             columns = [
@@ -47,8 +47,8 @@ def steps(summary: Summary) -> Iterator[Table]:
     notes = []
     if not summary.on_host:
         notes.append("A step lasts until the device has finished what the step launched.")
-    if summary.workers.height > 1:
-        notes.append(f"Means over {counted(summary.workers.height, noun(summary))}.")
+    if summary.processors.height > 1:
+        notes.append(f"Means over {counted(summary.processors.height, noun(summary))}.")
     if rows.height > _MOST_ROWS:
         rows = rows.sort("span_ns", descending=True, maintain_order=True)
         notes.append("The longest come first.")
@@ -57,20 +57,20 @@ def steps(summary: Summary) -> Iterator[Table]:
 
 
 def spread(summary: Summary) -> Iterator[Table]:
-    """The distribution of each figure, where there are too many workers to list."""
-    workers = summary.workers
-    if workers.height <= MOST_WORKERS:
+    """The distribution of each figure, where there are too many processors to list."""
+    processors = summary.processors
+    if processors.height <= MOST_PROCESSORS:
         return
     labels = {"span_ns": "Length", "own_ns": "Outside communication", **_LABELS}
-    name, rows = worker_name(workers), []
+    name, rows = processor_name(processors), []
     for figure, label in labels.items():
         time = pl.col(figure)
-        if workers[figure].sum():
+        if processors[figure].sum():
             levels = {
                 f"p{level}": time.quantile(level / 100, "linear") for level in (0, 50, 90, 100)
             }
             ends = {"least": name.get(time.arg_min()), "most": name.get(time.arg_max())}
-            rows.append(workers.select(figure=pl.lit(label), **levels, **ends))
+            rows.append(processors.select(figure=pl.lit(label), **levels, **ends))
     columns = [
         Column("figure", f"In the {period(summary)}"),
         Column("p0", "Least", "ns"),
@@ -80,19 +80,21 @@ def spread(summary: Summary) -> Iterator[Table]:
         Column("p100", "Most", "ns"),
         Column("most", "on"),
     ]
-    yield Table(f"Spread over {counted(workers.height, noun(summary))}", pl.concat(rows), columns)
+    yield Table(
+        f"Spread over {counted(processors.height, noun(summary))}", pl.concat(rows), columns
+    )
 
 
 def whole(rows: pl.DataFrame) -> Table:
     """`rows` come from `breakdown.whole`."""
     idle = pl.col("idle_ns") / pl.col("span_ns")
-    rows = rows.with_columns(worker=worker_name(rows), idle_share=idle)
+    rows = rows.with_columns(processor=processor_name(rows), idle_share=idle)
     note = "From the first activity to the last, outside the steps too."
     if rows.height > _MOST_ROWS:
         rows = rows.sort("idle_share", descending=True, maintain_order=True)
         note += " The most idle come first; `--json` lists every device."
     columns = [
-        Column("worker", "Where"),
+        Column("processor", "Where"),
         Column("span_ns", "Length", "ns"),
         Column("busy_ns", "Busy", "ns"),
         *_figures(rows),

@@ -84,13 +84,7 @@ def communication(run: Profile) -> Communication:
         ),
         size_distribution=messages.size_distribution(calls),
         fits=fits,
-        steps=steps.join(
-            run.steps.select("rank", "step", wall_ns="duration_ns"),
-            on=("rank", "step"),
-            how="left",
-            nulls_equal=True,
-            maintain_order="left",
-        ),
+        steps=steps,
         iterations=_balance(run, stepped.drop_nulls("iteration"), "step", "iteration"),
         stalls=outliers.stalls(calls, by_size),
         latency_bound=outliers.latency_bound(by_size, fits, calls.n_unique(["rank", "step"])),
@@ -101,7 +95,7 @@ def communication(run: Profile) -> Communication:
 def _balance(run: Profile, calls: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """Counts come from the calls, so that a plan has them too, and times from the spans."""
     counts = messages.totals(calls, "rank", *keys).drop("total_ns")
-    times = run.reduce(balance)[f"{keys[-1]}s"].drop("run")
+    times = balance(run, keys[-1])
     on = ["rank", *keys]
     table = counts.join(times, on=on, how="full", coalesce=True, nulls_equal=True).sort(on)
     # Without one computation row in the whole run, it was not recorded, which is not zero.

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from stallmap.model.statistics import false_discovery_rates
 from stallmap.topics.compare.analysis.noise import ALPHA
 from stallmap.topics.compare.analysis.step_parts import UNLABELLED
-from stallmap.topics.compare.analysis.student import false_discovery_rates
 
 LEAST_CHANGE = 0.01
 """Two runs of the same code differ by this much, however steady each one is."""

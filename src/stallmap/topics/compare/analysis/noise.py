@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from stallmap.topics.compare.analysis.student import Floats, two_sided_p
+from stallmap.model.statistics import Floats, two_sided_p
 
 ALPHA = 0.05
 LEAST_STEPS = 4

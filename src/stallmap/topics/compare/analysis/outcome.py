@@ -19,7 +19,7 @@ from stallmap.topics.compare.analysis.cases import (
 from stallmap.topics.compare.analysis.changes import LEAST_CHANGE, list_changes
 from stallmap.topics.compare.analysis.noise import from_runs
 from stallmap.topics.compare.analysis.parts import Difference, difference, part_differences
-from stallmap.topics.compare.analysis.steady import steady_steps, warm_up_steps
+from stallmap.topics.compare.analysis.steady import steady_steps, warm_up
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 SAME_WITHIN = 1.1
@@ -36,7 +36,7 @@ class Outcome:
         if raw.warms_up:
             self.measured = replace(raw, before=_steady(raw.before), after=_steady(raw.after))
         self.cases = cases = match_cases(self.measured.before, self.measured.after)
-        self._each = {n: difference(cases.before[n], cases.after[n]) for n in cases.shared}
+        self._each = _differences(cases)
         self.total, source = _total(cases, self._each)
         """None where the two sides share no case."""
         self.interval = None if self.total is None else self.total.interval
@@ -52,6 +52,14 @@ class Outcome:
             ratio = _mean_ratio(_warm(raw.before), _warm(raw.after))
             if ratio is not None and max(ratio, 1 / ratio) >= SAME_WITHIN:
                 self.verdict, self.stray_ratio = "inconclusive", ratio
+
+    @cached_property
+    def means(self) -> Difference | None:
+        """Like `total`, with the strays: the step time that a report gives."""
+        if not self._raw.warms_up:
+            return self.total
+        cases = match_cases(_warm(self._raw.before), _warm(self._raw.after))
+        return _total(cases, _differences(cases))[0]
 
     @property
     def ratio(self) -> float | None:
@@ -87,7 +95,7 @@ class Outcome:
 def _steady(runs: Sequence[Series]) -> list[Series]:
     kept = []
     for run in runs:
-        mask = steady_steps(run.times)
+        mask = steady_steps(run)
         if not mask.all():
             places = pl.Series(np.where(mask, np.cumsum(mask) - 1, -1))
             parts = run.parts.with_columns(position=places.gather(run.parts["position"]))
@@ -97,13 +105,16 @@ def _steady(runs: Sequence[Series]) -> list[Series]:
 
 
 def _warm(runs: Sequence[Series]) -> list[Series]:
-    return [Series(run.run, run.times[warm_up_steps(run.times) :], case=run.case) for run in runs]
+    return [Series(run.run, run.times[warm_up(run) :], case=run.case) for run in runs]
 
 
 def _mean_ratio(before: Sequence[Series], after: Sequence[Series]) -> float | None:
-    cases = match_cases(before, after)
-    logs = [difference(cases.before[n], cases.after[n]).log_ratio for n in cases.shared]
+    logs = [one.log_ratio for one in _differences(match_cases(before, after)).values()]
     return math.exp(np.mean(logs)) if logs else None
+
+
+def _differences(cases: Matched) -> dict[str, Difference]:
+    return {name: difference(cases.before[name], cases.after[name]) for name in cases.shared}
 
 
 def _total(cases: Matched, each: dict[str, Difference]) -> tuple[Difference | None, str | None]:

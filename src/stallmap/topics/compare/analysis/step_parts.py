@@ -7,8 +7,9 @@ from stallmap.model.measure import Series, as_parts
 from stallmap.model.profile import Profile
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import breakdown
-from stallmap.timeline.span_arrays import SpanArrays
-from stallmap.timeline.summary import without_stubs
+from stallmap.timeline.run import run_timeline
+from stallmap.timeline.span_arrays import NONE, SpanArrays
+from stallmap.timeline.steps import step_times
 
 UNLABELLED = "(host time outside any operator)"
 _KINDS = {
@@ -31,6 +32,7 @@ def total_by_step(trace: Trace) -> Reduced:
     """Host spans count by their self time, so a slow operator does not also blame its callers."""
     spans = SpanArrays(trace.spans)
     nesting = spans.on_host & ~spans.is_frame
+    in_loader = spans.enclosing(spans.parent, spans.of_kind("input")) != NONE
     operations = (
         trace.collectives.filter(pl.col("op") != "unknown")
         .select(pl.col("op").cast(pl.Categorical), id="span_id")
@@ -42,18 +44,20 @@ def total_by_step(trace: Trace) -> Reduced:
             "step",
             "kind",
             "name",
+            span_id=pl.when(pl.col("kind") == "comm").then("id"),
             on_device=pl.col("device").is_not_null(),
             is_step=pl.Series(spans.is_step),
             time_ns=pl.Series(spans.self_time(nesting)),
         )
         .lazy()
-        .filter(pl.Series(spans.is_work | nesting), pl.col("step").is_not_null())
+        .filter(pl.Series(spans.is_work | (nesting & ~in_loader)), pl.col("step").is_not_null())
         .join(operations.lazy(), on="id", how="left")
-        .group_by("step", "kind", "name", "op", "on_device", "is_step")
+        .group_by("step", "kind", "name", "op", "on_device", "is_step", "span_id")
         .agg(pl.col("time_ns").sum(), calls=pl.len())
     )
     parts = totals.select(
         "step",
+        "span_id",
         "time_ns",
         "calls",
         kind=part_kind(pl.col("kind"), pl.col("on_device")).cast(pl.Categorical),
@@ -76,40 +80,38 @@ def _name() -> pl.Expr:
 
 
 def step_series(name: str, run: Profile) -> list[Series]:
-    """A step lasts as long as on its slowest rank. Its parts are means over its ranks."""
-    steps = _step_lengths(run)
-    if steps.is_empty():
+    """A step's parts are means over its ranks."""
+    if (times := run.memo(step_times)) is None:
         return []
-    parts = run.reduce(total_by_step)["parts"].select(pl.exclude("run"))
+    parts, timeline = run.reduce(total_by_step)["parts"].drop("run"), run.memo(run_timeline)
+    if timeline is not None:
+        parts = _with_input_wait(_with_waiting_apart(parts, timeline.calls), run)
     ranks = parts.group_by("step").agg(ranks=pl.col("rank").n_unique())
-    positions = steps.select("step", position=pl.int_range(pl.len())).join(ranks, on="step")
-    shares = (
-        _with_waiting_apart(parts)
-        .join(positions, on="step")
-        .with_columns(pl.col("time_ns", "calls") / pl.col("ranks"))
+    positions = times.steps.select("step", position=pl.int_range(pl.len())).join(ranks, on="step")
+    shares = parts.join(positions, on="step").with_columns(
+        pl.col("time_ns", "calls") / pl.col("ranks")
     )
-    return [Series(name, steps["duration_ns"].to_numpy().astype(np.float64), as_parts(shares))]
+    return [
+        Series(
+            name,
+            times.steps["duration_ns"].to_numpy().astype(np.float64),
+            as_parts(shares),
+            warm_up=len(times.warmup_steps),
+            input_wait_ns=timeline.input_wait_ns if timeline else None,
+        )
+    ]
 
 
-def _step_lengths(run: Profile) -> pl.DataFrame:
-    """A host that never waits for its device leaves a step as fast, however slow its kernels."""
-    windows = breakdown.steps(run).with_columns(duration_ns="span_ns")
-    steps = run.steps if windows.is_empty() else without_stubs(windows, run)
-    length = pl.col("duration_ns")
-    return steps.filter(length > 0).group_by("step").agg(length.max()).sort("step")
-
-
-def _with_waiting_apart(parts: pl.DataFrame) -> pl.DataFrame:
-    """The last rank to arrive waits for nobody, so a collective's least time is its own cost."""
+def _with_waiting_apart(parts: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """Waiting for the last rank to arrive is not a collective's own cost, nor any one rank's."""
     shared, time = pl.col("kind") == "collective", pl.col("time_ns")
+    waits = calls.select("rank", "span_id", "wait_ns")
+    waiting = pl.col("wait_ns").fill_null(0).clip(0, time)
     totals = (
         parts.filter(shared)
-        .group_by("step", "kind", "name", "rank")
-        .agg(pl.col("time_ns", "calls").sum())
+        .join(waits, on=("rank", "span_id"), how="left", nulls_equal=True)
         .group_by("step", "kind", "name")
-        .agg(
-            pl.col("calls").sum(), time_ns=time.min() * pl.len(), waiting=(time - time.min()).sum()
-        )
+        .agg(pl.col("calls").sum(), time_ns=(time - waiting).sum(), waiting=waiting.sum())
     )
     waits = totals.filter(pl.col("waiting") > 0).select(
         "step",
@@ -119,6 +121,21 @@ def _with_waiting_apart(parts: pl.DataFrame) -> pl.DataFrame:
         time_ns="waiting",
     )
     return pl.concat([parts.filter(~shared), totals.drop("waiting"), waits], how="diagonal")
+
+
+def _with_input_wait(parts: pl.DataFrame, run: Profile) -> pl.DataFrame:
+    """A loader costs the time that training waits for it, which can be less than it takes."""
+    loading = pl.col("kind") == "input"
+    named = parts.filter(loading).top_k(1, by="time_ns")["name"]
+    loader = next(iter(named), "waiting for input").partition("#")[0]
+    waits = (
+        breakdown.steps(run)
+        .group_by("rank", "step")
+        .agg(time_ns=pl.col("idle_input_ns").mean())
+        .filter(pl.col("time_ns") > 0)
+        .with_columns(kind=pl.lit("input", pl.Categorical), name=pl.lit(loader, pl.Categorical))
+    )
+    return pl.concat([parts.filter(~loading), waits], how="diagonal_relaxed")
 
 
 def total_series(name: str, run: Profile, on_device: bool) -> list[Series]:

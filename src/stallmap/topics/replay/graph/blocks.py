@@ -1,4 +1,11 @@
-"""Runs of work on one lane that replay as one task, which keeps a rank's graph small."""
+"""Runs of work on one lane that replay as one task, which keeps a rank's graph small.
+
+    host     a  b  c              d  e
+    stream   [A    ][B  ][C  ]    [D ][E ]
+
+B and C were queued before their turn, so A to C are one block that waits only for launch a. The
+stream then ran dry: launch d held it up, and begins the next block.
+"""
 
 import re
 import zlib
@@ -8,10 +15,9 @@ import numpy as np
 
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows
-from stallmap.timeline.windows import BACKLOG_NS
-from stallmap.timeline.work import SLACK_NS, Work
-from stallmap.topics.replay.graph.host_chain import STRETCH_NS, HostTime
-from stallmap.topics.replay.graph.streams import NOTICEABLE_NS
+from stallmap.timeline.stretches import STRETCH_NS
+from stallmap.timeline.work import NOTICEABLE_NS, SLACK_NS, Work
+from stallmap.topics.replay.graph.host_chain import HostTime
 from stallmap.topics.replay.graph.tasks import GraphBuilder, Task
 
 CONVERSION = re.compile(r"nchwToNhwc|nhwcToNchw", re.IGNORECASE)
@@ -38,31 +44,30 @@ class Blocks:
     """
 
     def __init__(
-        self, work: Work, cuts: Times, pairs: tuple[Rows, Rows], awaited: Rows, grain: int
+        self, work: Work, cuts: Times, pairs: tuple[Rows, Rows], awaited: Rows, block_size: int
     ) -> None:
         self._work, self._pairs = work, pairs
         free = np.where(work.first, np.iinfo(np.int64).min, work.previous_end)
         np.maximum.at(free, pairs[0], work.end[pairs[1]])
         self._loose = free == np.iinfo(np.int64).min
-        self._free = np.maximum(free, work.ready) if work.hosted else free
-        self._free = np.where(self._loose & (not work.hosted), work.start, self._free)
+        self._free = np.maximum(free, work.ready) if work.has_launches else free
+        self._free = np.where(self._loose & (not work.has_launches), work.start, self._free)
         self._idle = np.maximum(work.start - self._free, 0)
         # Within one graph launch, a gap is kernels that went unrecorded.
         in_graph = (work.call != NONE) & (work.call == np.roll(work.call, 1)) & ~work.first
-        known = work.is_early | in_graph | (not work.hosted)
+        known = work.is_early | in_graph | (not work.has_launches)
         self._lead = np.where(known, self._idle, self._idle.clip(max=NOTICEABLE_NS))
         self._unexplained = np.where(
             self._idle - self._lead >= SLACK_NS, self._idle - self._lead, 0
         )
-        head = np.flatnonzero(work.on_main_lane & ~work.is_early & work.hosted)[:1]
-        behind = head[self._idle[head] > BACKLOG_NS]
+        behind = work.behind
         self._unexplained[behind] = 0
         alone = work.is_comm | work.is_bulk_copy | work.is_staged
         begins = work.first | alone | np.roll(alone, 1) | (self._unexplained > 0)
-        begins[::grain] = begins[pairs[0]] = begins[behind] = True
+        begins[::block_size] = begins[pairs[0]] = begins[behind] = True
         begins[(np.append(pairs[1], awaited) + 1) % max(len(work), 1)] = True
         begins |= np.diff(np.searchsorted(cuts, work.issued, side="right"), prepend=NONE) != 0
-        begins |= self._last_held_up(begins) if work.hosted else self._idle >= STRETCH_NS
+        begins |= self._last_held_up(begins) if work.has_launches else self._idle >= STRETCH_NS
         self.of_work: Rows = np.cumsum(begins) - 1
         self.first, self.last = np.flatnonzero(begins), np.flatnonzero(np.roll(begins, -1))
         self.behind: Rows = self.of_work[behind]
@@ -80,7 +85,7 @@ class Blocks:
         length = work.end - work.start
         # Staging a pageable copy, or waking a thread for a collective, is part of its cost.
         staging = work.is_blocking[first] & (idle <= 2 * length[first] + STRETCH_NS)
-        setup = np.where((staging | work.on_host[first]) & work.hosted, idle, 0)
+        setup = np.where((staging | work.on_host[first]) & work.has_launches, idle, 0)
         comm, unexplained = work.is_comm[first], self._unexplained[first] * (setup == 0)
         tasks = graph.add(
             np.select([comm, work.is_bulk_copy[first]], [Task.TRANSFER, Task.COPY], Task.COMPUTE),
@@ -88,7 +93,7 @@ class Blocks:
             work.end[self.last],
             self.total(length + inner) + setup * ~comm,
             issued_ns=work.issued[first],
-            dispatch_ns=0 if work.hosted else self.total((inner - SPACING_NS).clip(0)),
+            dispatch_ns=0 if work.has_launches else self.total((inner - SPACING_NS).clip(0)),
             conversion_ns=self.total(length * work.named(CONVERSION.search)),
             unexplained_ns=unexplained * ~comm,
             label=self._labels(),
@@ -101,7 +106,7 @@ class Blocks:
         entries = np.where(comm, arrivals, tasks)
         lead = np.where(setup > 0, 0, self._lead[first])
         gaps = np.full(len(first), NONE)
-        if not work.hosted:
+        if not work.has_launches:
             long = np.flatnonzero(lead >= STRETCH_NS)
             entries[long], gaps[long] = self._add_gaps(graph, host, long, entries[long])
             lead[long] = 0
@@ -135,7 +140,7 @@ class Blocks:
         overrun = np.minimum(work.start[after] - work.end[before], 0)
         block = self.of_work[after]
         graph.link(tasks[self.of_work[before]], entries[block], lead[block] + overrun)
-        if not work.hosted:
+        if not work.has_launches:
             loose = self._loose[first]
             graph.pin(entries[loose], work.start[first[loose]])
 

@@ -4,16 +4,13 @@ import numpy as np
 
 from stallmap.timeline.span_arrays import NONE, Rows
 from stallmap.timeline.step_bounds import StepBounds
-from stallmap.timeline.work import Work
-
-NOTICEABLE_NS = 10_000
-"""Work that starts this much later than it could have was waiting for something."""
+from stallmap.timeline.work import NOTICEABLE_NS, Work
 
 
 def dependencies(work: Work, steps: StepBounds) -> tuple[Rows, Rows]:
     """Pairs of work and the work that has to end before it."""
     pairs = [_observed(work)]
-    if work.hosted and work.on_main_lane.any():
+    if work.has_launches and work.on_main_lane.any():
         pairs += [_inputs_of_collectives(work), _users_of_collectives(work, steps)]
     if work.is_staged.any():
         lanes = np.unique(work.lane[work.is_staged])
@@ -27,11 +24,11 @@ def dependencies(work: Work, steps: StepBounds) -> tuple[Rows, Rows]:
 def _observed(work: Work) -> tuple[Rows, Rows]:
     """Work that stood ready, and started only when other work had ended."""
     free = np.where(work.first, work.spans.start.min(initial=0), work.previous_end)
-    if work.hosted:
+    if work.has_launches:
         free = np.maximum(free, work.ready)
     late = work.start - free >= NOTICEABLE_NS
     after = np.flatnonzero((late | work.is_staged) & ~work.on_host)
-    before = work.last_done(work.issued[after] + work.hosted, work.start[after])
+    before = work.last_done(work.issued[after] + work.has_launches, work.start[after])
     held = (work.end[before] > free[after]) & (before != after)
     return after[held], before[held]
 

@@ -48,7 +48,6 @@ _TASKS = {
     "unexplained_ns": np.float32,  # how much later it started than anything recorded required
     "dispatch_ns": np.float32,  # the part that launching as fast as kernels run would save
     "conversion_ns": np.float32,  # the part spent changing the layout of tensors
-    "preparing_ns": np.float32,  # the part in which a loader ran operators beside a device
     "label": np.uint32,  # stands for the name of a pipeline stage's operation, or is 0
 }
 _LINKS = {"source": np.int32, "target": np.int32, "lag_ns": np.float64}

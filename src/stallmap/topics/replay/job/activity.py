@@ -45,20 +45,20 @@ class Detail:
         self._parts = {part.rank: part for part in run.ranks}
         self._loaded: dict[int, pl.DataFrame] = {}
 
-    def during(self, worker: int, start: int, end: int) -> pl.DataFrame:
-        """A worker's spans that overlap a window."""
-        if worker not in self._loaded:
-            self._loaded[worker] = self._parts[self._job.ranks[worker]].load()
-        return self._loaded[worker].filter(pl.col("start_ns") <= end, _END.ge(start))
+    def during(self, member: int, start: int, end: int) -> pl.DataFrame:
+        """A member's spans that overlap a window."""
+        if member not in self._loaded:
+            self._loaded[member] = self._parts[self._job.ranks[member]].load()
+        return self._loaded[member].filter(pl.col("start_ns") <= end, _END.ge(start))
 
-    def activity(self, worker: int, tasks: Mask, steps: int) -> Activity:
-        """What filled one worker's tasks, which are from `steps` steps."""
+    def activity(self, member: int, tasks: Mask, steps: int) -> Activity:
+        """What filled one member's tasks, which are from `steps` steps."""
         job = self._job
-        own = np.flatnonzero(tasks & (job.worker == worker))
+        own = np.flatnonzero(tasks & (job.member == member))
         if not len(own):
             return Activity({}, {}, None, None)
         start, end = (job.tasks[name].gather(own).to_numpy() for name in ("start_ns", "end_ns"))
-        spans = SpanArrays(self.during(worker, int(start.min()), int(end.max())))
+        spans = SpanArrays(self.during(member, int(start.min()), int(end.max())))
         on_device = job.kind[own] >= Task.COMPUTE
         names = _work_by_name(spans, Intervals.of(start[on_device], end[on_device]))
         time, host = Intervals.of(start[~on_device], end[~on_device]), Host(spans)

@@ -33,34 +33,35 @@ def jittery_calls(job: Job) -> pl.DataFrame:
     )
     # Sizes are recorded only with shapes. Without them, a message is small if it can be quick.
     calls = calls.filter((pl.col("bytes") <= SMALL_BYTES).fill_null(best <= _QUICK_NS))
-    few = pl.len().over("worker", "step") < MANY_CALLS
+    few = pl.len().over("member", "step") < MANY_CALLS
     return calls.filter(few).with_columns(jitter_ns=(transfer - best).clip(0))
 
 
 def by_rank(job: Job) -> pl.DataFrame:
-    """A row for each worker, the most often last first. Times are means a step.
+    """A row for each member, the most often last first. Times are means a step.
 
     `last` counts only collectives: a pipeline's senders are last by design.
     """
     steps, shared = len(job.steps.numbers), pl.col("met") & ~POINT_TO_POINT
     totals = (
         measured_calls(job)
-        .group_by("worker")
+        .group_by("member")
         .agg(
             (pl.col("wait_ns", "transfer_ns").sum() / steps),
             collectives=shared.sum(),
             last=(pl.col("last") & shared).sum(),
         )
     )
-    ranks = pl.DataFrame({"rank": job.ranks, "offset_ns": job.offsets, "tied": job.tied})
+    clocks = {"offset_ns": job.timeline.offsets, "tied": job.timeline.tied}
+    ranks = pl.DataFrame({"rank": job.ranks, **clocks})
     return (
-        ranks.with_columns(worker=pl.int_range(pl.len(), dtype=pl.Int32))
-        .join(totals, on="worker", how="left")
+        ranks.with_columns(member=pl.int_range(pl.len(), dtype=pl.Int32))
+        .join(totals, on="member", how="left")
         .with_columns(
             pl.col("wait_ns", "transfer_ns", "collectives", "last").fill_null(0),
             offset_ns=pl.when("tied").then("offset_ns"),
         )
-        .sort("last", "wait_ns", "worker", descending=[True, False, False])
+        .sort("last", "wait_ns", "member", descending=[True, False, False])
     )
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING, Task
-from stallmap.topics.replay.job.engine import Floats
 from stallmap.topics.replay.job.job import Job, State
 from stallmap.topics.replay.job.phases import Phases, median_by, ratio
 
@@ -13,26 +13,26 @@ _MOST_SUSPECTS = 2
 _APART = 0.7
 
 
-def excess(job: Job, phases: Phases, state: State, worker: int, kinds: tuple[Task, ...]) -> Floats:
-    """In each step, how much longer a worker spent in these kinds than its median peer."""
-    times, peers = job.by_step(state.durations, job.of_kind(*kinds)), phases.peers(worker)
+def excess(job: Job, phases: Phases, state: State, member: int, kinds: tuple[Task, ...]) -> Floats:
+    """In each step, how much longer a member spent in these kinds than its median peer."""
+    times, peers = job.by_step(state.durations, job.of_kind(*kinds)), phases.peers(member)
     return np.asarray(
-        times[worker] - np.median(times[peers], axis=0) if peers.any() else times[worker] * 0
+        times[member] - np.median(times[peers], axis=0) if peers.any() else times[member] * 0
     )
 
 
 def suspects(job: Job, phases: Phases, state: State) -> list[int]:
-    """The workers that are furthest behind their peers, if they are behind in most steps."""
+    """The members that are furthest behind their peers, if they are behind in most steps."""
     found = []
     for kinds in (DEVICE_WORK, HOST_WORK):
         times = job.by_step(state.durations, job.of_kind(*kinds)).sum(axis=1)
         lead = times - phases.usual(times)
-        for worker in np.argsort(-lead, kind="stable")[:_MOST_SUSPECTS].tolist():
-            behind = excess(job, phases, state, worker, kinds)
+        for member in np.argsort(-lead, kind="stable")[:_MOST_SUSPECTS].tolist():
+            behind = excess(job, phases, state, member, kinds)
             steady = behind.clip(0).sum() >= -8 * behind.clip(max=0).sum()
             steady &= 3 * (behind > 0).sum() >= 2 * len(behind)
-            if lead[worker] > 0 and steady and _apart(times[worker], times[phases.peers(worker)]):
-                found.append(worker)
+            if lead[member] > 0 and steady and _apart(times[member], times[phases.peers(member)]):
+                found.append(member)
     return list(dict.fromkeys(found))
 
 
@@ -42,14 +42,14 @@ def _apart(own: float, peers: Floats) -> bool:
 
 
 def is_lasting(work: Floats) -> bool:
-    """Whether the same workers are slow throughout, given a row of step times for each."""
+    """Whether the same members are slow throughout, given a row of step times for each."""
     steady, each_step = work.mean(axis=1).max(), work.max(axis=0).mean()
     return bool(steady - work.mean() > _APART * (each_step - work.mean()))
 
 
-def like_peers(job: Job, phases: Phases, state: State, worker: int, *, loading: bool) -> State:
-    """Each of the worker's phases takes the median time of its peers in that step."""
-    own, peer = phases.worker == worker, phases.peers(worker)[phases.worker]
+def like_peers(job: Job, phases: Phases, state: State, member: int, *, loading: bool) -> State:
+    """Each of the member's phases takes the median time of its peers in that step."""
+    own, peer = phases.member == member, phases.peers(member)[phases.member]
     steps = len(job.steps.numbers)
     both = own | peer
     _, number = np.unique(phases.slot[both] * steps + phases.step[both], return_inverse=True)
@@ -59,8 +59,8 @@ def like_peers(job: Job, phases: Phases, state: State, worker: int, *, loading: 
         amounts = phases.amounts(durations, chosen)
         usual = median_by(amounts[peer], number[peer[both]], len(number))[number[own[both]]]
         # Where no peer makes the same calls, only the step's total can be compared.
-        total = job.by_step(durations, chosen)[worker]
-        factor = ratio(total - excess(job, phases, state, worker, kinds), total)
+        total = job.by_step(durations, chosen)[member]
+        factor = ratio(total - excess(job, phases, state, member, kinds), total)
         amounts[own] = np.where(np.isnan(usual), amounts[own] * factor[phases.step[own]], usual)
         durations = phases.scaled(durations, chosen, amounts)
     return state.lasting(durations)
@@ -70,7 +70,7 @@ def evened(job: Job, phases: Phases, state: State, among: Mask | None = None) ->
     """Every computation takes its type's mean over all ranks, stages, steps and micro-batches.
 
     A pipeline's operations have their names as types. Elsewhere the type is the phase. `among`
-    limits the change to some workers.
+    limits the change to some members.
     """
     label, durations = job.tasks["label"].to_numpy(), state.durations
     named = job.of_kind(*DEVICE_WORK) & (label != 0)
@@ -80,11 +80,11 @@ def evened(job: Job, phases: Phases, state: State, among: Mask | None = None) ->
     for kinds in () if named.any() else (DEVICE_WORK, HOST_WORK):
         chosen = job.of_kind(*kinds)
         targets = _mean_by(phases.amounts(durations, chosen), phases.slot)
-        totals = np.bincount(phases.worker, targets).astype(np.float64)
-        targets *= ratio(totals.mean(keepdims=True), totals)[phases.worker]
+        totals = np.bincount(phases.member, targets).astype(np.float64)
+        targets *= ratio(totals.mean(keepdims=True), totals)[phases.member]
         durations = phases.scaled(durations, chosen, targets)
     if among is not None:
-        durations = np.where(among[job.worker], durations, state.durations)
+        durations = np.where(among[job.member], durations, state.durations)
     return state.lasting(durations)
 
 

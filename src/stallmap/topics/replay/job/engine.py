@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import Rows
 
-Floats = NDArray[np.float64]
 Events = NDArray[np.int32] | Rows
 DROPPED = -math.inf
 """As a link's length, removes the dependency."""

@@ -26,11 +26,11 @@ def hidden_waits(calls: pl.DataFrame, step_ns: float) -> pl.DataFrame:
     calls = calls.filter(~POINT_TO_POINT, pl.col("step") != NONE).with_columns(long=long)
     found = []
     for same in calls.filter(pl.col("long").any().over("step", "op")).partition_by("step", "op"):
-        free_at, start, worker = (same[name].to_numpy() for name in ("free_at", "start", "worker"))
+        free_at, start, member = (same[name].to_numpy() for name in ("free_at", "start", "member"))
         moments = np.append(free_at, start)
         tasks = np.append(same["free"], same["arrival"])
         for own in np.flatnonzero(same["long"]).tolist():
-            later = np.tile((free_at > free_at[own]) & (worker != worker[own]), 2)
+            later = np.tile((free_at > free_at[own]) & (member != member[own]), 2)
             during = later & (moments <= start[own] + _TOGETHER_NS)
             during &= np.tile(free_at <= start[own], 2)
             if during.any():

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.graph.tasks import COMMUNICATION, DEVICE_WORK, HOST_WORK, Task
-from stallmap.topics.replay.job.engine import Floats
 from stallmap.topics.replay.job.job import Job, State
 from stallmap.topics.replay.job.phases import Phases, median_by, ratio
 
@@ -20,7 +20,7 @@ SIDES = (HOST_WORK, DEVICE_WORK, COMMUNICATION)
 
 @dataclass(frozen=True)
 class Pauses:
-    """Each array has a row for each worker and a column for each step."""
+    """Each array has a row for each member and a column for each step."""
 
     labelled: Floats
     """The time in ranges that are named as pauses."""
@@ -60,7 +60,7 @@ def find_pauses(job: Job, phases: Phases) -> Pauses:
 def without_pauses(job: Job, phases: Phases, pauses: Pauses, state: State) -> State:
     """The excess comes off the phases that are longer than usual, in proportion."""
     durations = np.where(job.of_kind(Task.PAUSE), 0, state.durations)
-    place = phases.worker * (phases.position.max() + 1) + phases.position
+    place = phases.member * (phases.position.max() + 1) + phases.position
     for kinds, excess in zip(SIDES, pauses.excess, strict=True):
         if not excess.any():
             continue

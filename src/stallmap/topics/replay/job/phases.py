@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import NONE, Mask, Rows
-from stallmap.topics.replay.job.engine import Floats
 from stallmap.topics.replay.job.job import Job
 
 
@@ -20,16 +20,16 @@ class Phases:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._inside = job.step != NONE
-        workers, steps = job.steps.start_ns.shape
-        cell = (job.worker.astype(np.int64) * steps + job.step)[self._inside]
+        members, steps = job.steps.start_ns.shape
+        cell = (job.member.astype(np.int64) * steps + job.step)[self._inside]
         phase = job.tasks["phase"].to_numpy()[self._inside]
-        counts = np.ones(workers * steps, np.int64)
+        counts = np.ones(members * steps, np.int64)
         np.maximum.at(counts, cell, phase + 1)
         first = np.cumsum(counts) - counts
         self._of_task = np.zeros(len(job.kind), np.int32)
         self._of_task[self._inside] = first[cell] + phase
-        self.cell: Rows = np.repeat(np.arange(workers * steps), counts)
-        self.worker, self.step = np.divmod(self.cell, steps)
+        self.cell: Rows = np.repeat(np.arange(members * steps), counts)
+        self.member, self.step = np.divmod(self.cell, steps)
         self.position: Rows = np.arange(len(self.cell)) - first[self.cell]
         self.shape: Rows = _shapes(job)
         keys = self.shape.ravel()[self.cell] * counts.max() + self.position
@@ -45,16 +45,16 @@ class Phases:
         factor = ratio(targets, self.amounts(durations, chosen))
         return np.where(chosen, durations * factor[self._of_task], durations)
 
-    def peers(self, worker: int) -> Mask:
-        """The workers that do the same job as this one, or failing that all of its stage."""
-        alike = self._role == self._role[worker]
+    def peers(self, member: int) -> Mask:
+        """The members that do the same job as this one, or failing that all of its stage."""
+        alike = self._role == self._role[member]
         if alike.sum() == 1:
-            alike = self._stage == self._stage[worker]
-        alike[worker] = False
+            alike = self._stage == self._stage[member]
+        alike[member] = False
         return np.asarray(alike)
 
     def usual(self, amounts: Floats) -> Floats:
-        """For each worker, the median amount over itself and its peers."""
+        """For each member, the median amount over itself and its peers."""
         role, stage = (
             median_by(amounts, keys, int(keys.max()) + 1)[keys]
             for keys in (self._role, self._stage)
@@ -90,10 +90,10 @@ def _stages(job: Job) -> Rows:
 
 
 def _shapes(job: Job) -> Rows:
-    workers, steps = job.steps.start_ns.shape
+    members, steps = job.steps.start_ns.shape
     calls = job.calls.filter(pl.col("step") != NONE)
-    turn = pl.int_range(pl.len()).over("worker", "step")
+    turn = pl.int_range(pl.len()).over("member", "step")
     hashes = calls.select(pl.struct("op", turn=turn).hash()).to_series().to_numpy()
-    shapes = np.repeat(_stages(job).astype(np.uint64), steps).reshape(workers, steps)
-    np.add.at(shapes, (calls["worker"].to_numpy(), calls["step"].to_numpy()), hashes)
-    return np.unique(shapes, return_inverse=True)[1].reshape(workers, steps)
+    shapes = np.repeat(_stages(job).astype(np.uint64), steps).reshape(members, steps)
+    np.add.at(shapes, (calls["member"].to_numpy(), calls["step"].to_numpy()), hashes)
+    return np.unique(shapes, return_inverse=True)[1].reshape(members, steps)

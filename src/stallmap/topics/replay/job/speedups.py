@@ -16,12 +16,12 @@ from stallmap.topics.replay.job.job import Job, State
 _HOST_TIME = (Task.HOST, Task.STRETCH, Task.FETCH, Task.INPUT, Task.PAUSE)
 
 
-def graph_with_savings(trace: Trace, factors: Mapping[str, float], grain: int) -> Reduced:
+def graph_with_savings(trace: Trace, factors: Mapping[str, float], block_size: int) -> Reduced:
     """A rank's graph, where each task has the share of it that is `saved`, and the `matches`.
 
     An operator or range that matches is sped up with the device work that it launches.
     """
-    graph = RankGraph(trace, grain)
+    graph = RankGraph(trace, block_size)
     tables, work, spans = graph.tables(), graph.work, graph.work.spans
     tasks = tables["tasks"]
     start, end = tasks["start_ns"].to_numpy(), tasks["end_ns"].to_numpy()
@@ -31,8 +31,8 @@ def graph_with_savings(trace: Trace, factors: Mapping[str, float], grain: int) -
     for pattern, factor in factors.items():
         named = _matching(spans, pattern)
         matches.append(int(named.sum()))
-        ranges = spans.union(named & graph.host.driving & ~spans.of_kind("comm"))
-        launched = work.hosted & (ranges.within(work.issued - 1, work.issued + 1) > 0)
+        ranges = spans.union(named & graph.rank.host.driving & ~spans.of_kind("comm"))
+        launched = work.has_launches & (ranges.within(work.issued - 1, work.issued + 1) > 0)
         chosen = named[work.rows] | (launched & ~work.is_comm)
         of_work[chosen & (of_work == 0)] = 1 - 1 / factor
         saved[on_host] += (ranges - claimed).within(start[on_host], end[on_host]) * (1 - 1 / factor)

@@ -56,13 +56,12 @@ def with_labels(rows: pl.DataFrame) -> pl.DataFrame:
     ]
     parts = [part.replace("none compression", "uncompressed") for part in parts]
     twins = pl.col("system_cache").n_unique().over(summary.settings_without("system_cache")) > 1
-    return rows.with_columns(
-        label=pl.concat_str(
-            "strategy",
-            *parts,
-            pl.when(pl.col("cache") != "cold").then(pl.format("{} cache", "cache")),
-            pl.when(twins & pl.col("system_cache")).then(pl.lit("system cache on")),
-            separator=", ",
-            ignore_nulls=True,
-        )
-    )
+    settings = pl.concat_str(
+        *parts,
+        pl.when(pl.col("cache") != "cold").then(pl.format("{} cache", "cache")),
+        pl.when(twins & pl.col("system_cache")).then(pl.lit("system cache on")),
+        separator=", ",
+        ignore_nulls=True,
+    ).replace("", None)
+    label = pl.concat_str("strategy", settings, separator=", ", ignore_nulls=True)
+    return rows.with_columns(label=label, settings=settings)

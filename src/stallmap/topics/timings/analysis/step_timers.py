@@ -5,7 +5,7 @@ import polars as pl
 from stallmap.model.profile import Profile
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import breakdown
-from stallmap.timeline.summary import without_stubs
+from stallmap.timeline.steps import without_stubs
 
 MOST_RANGES = 12
 """For each rank: those with the most time."""

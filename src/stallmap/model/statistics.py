@@ -1,4 +1,4 @@
-"""The tail of Student's t distribution, which would otherwise be the only use for SciPy."""
+"""The little statistics that would otherwise be the only use for SciPy."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,18 @@ def two_sided_p(t: ArrayLike, df: ArrayLike) -> Floats:
     angle = np.arctan(np.abs(t) / np.sqrt(df))
     power = np.asarray(df, dtype=np.float64) - 1
     return np.minimum(1.0, _beyond(angle, power) / _beyond(np.zeros_like(power), power))
+
+
+def margin_of_mean(values: Floats) -> float:
+    """Half the width of the 95% interval of the mean of two or more independent values."""
+    t = np.geomspace(13, 1.9, 64)
+    critical = np.interp(0.05, two_sided_p(t, np.full(len(t), min(len(values) - 1, 1000))), t)
+    return float(critical * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def robust_deviation(values: NDArray[np.number]) -> float:
+    """Scaled to the standard deviation of normal noise, and blind to outliers."""
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
 
 
 def _beyond(angle: Floats, power: Floats) -> Floats:

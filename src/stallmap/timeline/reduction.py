@@ -1,0 +1,94 @@
+"""The reducer: what the rest of the timeline needs of each rank, as small tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from stallmap.model.trace import Reduced, Trace, reducer
+from stallmap.timeline import occupancy, sites
+from stallmap.timeline.counts import count_links
+from stallmap.timeline.intervals import Intervals
+from stallmap.timeline.occupancy import MEASURES, Occupancy
+from stallmap.timeline.rank import RankTimeline
+from stallmap.timeline.span_arrays import NONE
+from stallmap.timeline.steady import steady_range
+
+_MEASURED = dict.fromkeys(("start_ns", *MEASURES), pl.Int64())
+_SCHEMAS = {
+    "whole": pl.Schema({"device": pl.Int32(), **_MEASURED}),
+    "windows": pl.Schema({"device": pl.Int32(), "step": pl.Int64(), **_MEASURED}),
+    "sites": pl.Schema({"device": pl.Int32(), **sites.SCHEMA}),
+}
+_DESCRIBED = ("op", "group_name", "group_ranks", "group_size", "bytes", "peer")
+
+
+@reducer("timeline", needs_times=True)
+def reduce_rank(trace: Trace) -> Reduced:
+    """The rank's `steps`, its `calls` to collectives, and one row of `counts`.
+
+    Each device, or the training thread without any, has `whole`, `windows` and `sites`.
+    """
+    rank = trace.memo(RankTimeline)
+    parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
+    processors, places = dict(_processors(rank)), sites.Sites(rank.host)
+    computes = np.zeros(len(rank.start), bool)
+    for occupied in processors.values():
+        computes |= occupied.compute.within(rank.start, rank.end) > 0
+    steady = steady_range(rank.end - rank.start, computes)
+    judged = Intervals.of(rank.start[steady], rank.end[steady])
+    for device, occupied in processors.items():
+        # The whole recording is measured as one more window, ahead of the steps.
+        start, end = np.append(occupied.first_ns, rank.start), np.append(occupied.last_ns, rank.end)
+        numbers = [None, *(rank.steps.number if rank.steps.marked else [None] * len(rank.start))]
+        columns = {"step": numbers, "start_ns": start, **occupied.measure(start, end)}
+        rows = pl.DataFrame({"device": [device] * len(start), **columns}, _SCHEMAS["windows"])
+        parts["whole"].append(rows.head(1).drop("step"))
+        parts["windows"].append(rows.slice(1))
+        parts["sites"].append(
+            places.charge(occupied.starved(judged))
+            .with_columns(pl.col("idle_ns") // max(len(rank.start[steady]), 1))
+            .select(pl.lit(device, pl.Int32).alias("device"), pl.all())
+        )
+    stages = rank.spans.frame["stage"]
+    steps = {"step": rank.steps.number, "start_ns": rank.start, "end_ns": rank.end}
+    return {
+        **{name: pl.concat(frames, rechunk=True) for name, frames in parts.items()},
+        "counts": pl.DataFrame([count_links(rank, list(processors.values()))]),
+        "calls": _calls(rank, trace.collectives),
+        "steps": pl.DataFrame({**steps, "computes": computes}).with_columns(
+            marked=rank.steps.marked,
+            has_launches=rank.work.has_launches or not stages.has_nulls(),
+            stage=pl.lit(stages.max(), pl.Int32),
+        ),
+    }
+
+
+def _processors(rank: RankTimeline) -> Iterator[tuple[int | None, Occupancy]]:
+    spans = rank.spans
+    if not len(spans.work) and spans.on_host.any():
+        yield None, occupancy.of_host(rank)
+    devices = spans.frame["device"].gather(spans.work).fill_null(NONE).to_numpy()
+    for device in np.unique(devices):
+        own = devices == device
+        yield int(device), occupancy.of_device(rank, spans.work[own], spans.calls[own])
+
+
+def _calls(rank: RankTimeline, described: pl.DataFrame) -> pl.DataFrame:
+    """`step` is a position among the rank's own. A fused send and receive share their `piece`."""
+    work = rank.work
+    rows, pieces = work.comm_rows[rank.calls], work.comm_work[rank.calls]
+    calls = pl.DataFrame(
+        {
+            "span_id": rank.spans.frame["id"].gather(rows),
+            "piece": pieces.astype(np.int32),
+            "step": rank.steps.index(work.issued[pieces]).astype(np.int32),
+            "start": work.start[pieces],
+            "end": work.end[pieces],
+            "on_host": rank.spans.on_host[rows],
+        }
+    )
+    described = described.select("span_id", *_DESCRIBED).unique("span_id", keep="first")
+    calls = calls.join(described, on="span_id", how="left", maintain_order="left")
+    group = ("group_name", "group_ranks")
+    return calls.with_columns(group=pl.struct(group).hash()).drop(group)

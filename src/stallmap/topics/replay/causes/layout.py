@@ -1,0 +1,25 @@
+"""Kernels that only change the layout of tensors."""
+
+from stallmap.topics.replay.causes.base import Cause, Draft
+from stallmap.topics.replay.evidence import Evidence
+from stallmap.topics.replay.job.job import State
+
+
+class Layout(Cause):
+    kind, name, label = "hotspot", "layout", "No layout conversions"
+
+    def change(self, state: State) -> State:
+        return self.job.less(state, "conversion_ns")
+
+    def describe(self, facts: Evidence) -> Draft:
+        job = facts.job
+        spent = job.tasks["conversion_ns"].to_numpy()
+        window = facts.longest(job.step >= 0, spent)
+        member = window.member
+        time = job.by_step(spent, job.step >= 0)[member].mean()
+        return Draft(
+            "Kernels that only change the layout of tensors cost",
+            [f"nchwToNhwc and nhwcToNchw run around the convolutions for {facts.each(time)}."],
+            advice="Convert the model and its inputs with .to(memory_format=torch.channels_last).",
+            window=window,
+        )
