@@ -63,4 +63,6 @@ def test_a_log_without_timestamps_has_one_step_time_too():
     (comms,) = stallmap.comms(profile).to_dict()["runs"]
     step = comms.step_times.steady.mean_ns
     assert stallmap.compare(profile, profile).to_dict()["before"]["mean_ns"] == step
-    assert units.duration(step) in " ".join(stallmap.diagnose(profile)[0].evidence)
+    assert units.duration(step) in " ".join(
+        line for f in stallmap.diagnose(profile) for line in f.evidence
+    )

@@ -1,33 +1,10 @@
 """Run a function over many items: in this process, in local processes, or on Ray."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
 
+from stallmap.execute.executor import Executor
 from stallmap.model.errors import UsageError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-class Executor(Protocol):
-    """The one seam through which reading and shard building run their work."""
-
-    @property
-    def workers(self) -> int:
-        """How many items can run at once."""
-
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in the order of `items`, with only a few items in flight at a time."""
-
-
-class InProcess:
-    """Runs each item where it is called."""
-
-    workers = 1
-
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return map(function, items)
 
 
 @contextmanager

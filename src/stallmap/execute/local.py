@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor, Future
 from types import TracebackType
 from typing import Any, Self
 
-from stallmap.execute import Item, Result
+from stallmap.execute.executor import Item, Result
 from stallmap.model.errors import StallmapError
 
 _ONE_THREAD = {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from stallmap.execute import Item, Result
+from stallmap.execute.executor import Item, Result
 from stallmap.model.errors import StallmapError, UsageError, import_extra
 
 _RETRIES = 3

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from stallmap.execute import Executor
+from stallmap.execute.executor import Executor
 from stallmap.ingest.cache import Cache
 from stallmap.ingest.intake import Intake, Received
 from stallmap.ingest.parsing import Parsed, detect

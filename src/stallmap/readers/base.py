@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from stallmap.execute import Executor, InProcess
+from stallmap.execute.executor import Executor, InProcess
 from stallmap.io.source import Source
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from stallmap.execute import InProcess
+from stallmap.execute.executor import InProcess
 from stallmap.io.source import Source
 from stallmap.readers.base import Context
 from stallmap.readers.kineto import pieces, root

@@ -18,7 +18,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, Self
 
-from stallmap.execute import Item, Result
+from stallmap.execute.executor import Item, Result
 from stallmap.model.errors import StallmapError
 from stallmap.tune import chain
 from stallmap.tune.errors import StepError

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 
-from stallmap.execute import Executor, open_executor
+from stallmap.execute import open_executor
+from stallmap.execute.executor import Executor
 from stallmap.io.locations import absolute, join
 from stallmap.model.errors import StallmapError, UsageError
 from stallmap.tune.errors import naming_samples

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from stallmap.execute import Executor
+from stallmap.execute.executor import Executor
 from stallmap.io.atomic import atomic_file
 from stallmap.model.errors import InputError
 from stallmap.tune.chain import Chain
