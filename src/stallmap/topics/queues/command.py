@@ -1,6 +1,7 @@
 """`stallmap queues`."""
 
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,13 +9,7 @@ from stallmap.cli.inputs import Json, Loader, Paths, reads_profiles
 from stallmap.cli.output import Html, deliver
 from stallmap.model.errors import UsageError
 
-
-def _table_option(*names: str, text: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(
-        *names, help=text, metavar=metavar, rich_help_panel="Operator table", **more
-    )
-
-
+_table_option = partial(typer.Option, rich_help_panel="Operator table")
 _VALUES = "COLUMN=A,B"
 
 
@@ -35,20 +30,20 @@ def command(
         typer.Option(metavar="ID", help="Show an operator, its parent and the queue between."),
     ] = None,
     is_in: Annotated[
-        list[str] | None, _table_option("--in", text="Keep these values.", metavar=_VALUES)
+        list[str] | None, _table_option("--in", help="Keep these values.", metavar=_VALUES)
     ] = None,
     not_in: Annotated[
-        list[str] | None, _table_option(text="Drop these values.", metavar=_VALUES)
+        list[str] | None, _table_option(help="Drop these values.", metavar=_VALUES)
     ] = None,
     match: Annotated[
-        list[str] | None, _table_option(text="Keep cells that contain one.", metavar=_VALUES)
+        list[str] | None, _table_option(help="Keep cells that contain one.", metavar=_VALUES)
     ] = None,
-    detail: Annotated[bool, _table_option("--detail", text="Add workers and samples.")] = False,
-    sort: Annotated[str | None, _table_option(text="Largest first.", metavar="COLUMN")] = None,
-    ascending: Annotated[bool, _table_option("--ascending", text="Smallest first.")] = False,
-    limit: Annotated[int | None, _table_option(text="Rows on a page.", metavar="N", min=1)] = None,
+    detail: Annotated[bool, _table_option("--detail", help="Add workers and samples.")] = False,
+    sort: Annotated[str | None, _table_option(help="Largest first.", metavar="COLUMN")] = None,
+    ascending: Annotated[bool, _table_option("--ascending", help="Smallest first.")] = False,
+    limit: Annotated[int | None, _table_option(help="Rows on a page.", metavar="N", min=1)] = None,
     page: Annotated[
-        int | None, _table_option(text="Which page, from 0.", metavar="N", min=0)
+        int | None, _table_option(help="Which page, from 0.", metavar="N", min=0)
     ] = None,
     output: Html = None,
     as_json: Json = False,

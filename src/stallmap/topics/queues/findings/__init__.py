@@ -21,7 +21,7 @@ STARVED_HOST = 0.3
 """MindInsight's share of empty batches above which the host's side is at fault."""
 STARVED_DEVICE = 0.05
 
-_finding = partial(Finding, basis="measured", section="queues")
+_finding = partial(Finding, run=None, basis="measured", section="queues")
 _CONSUMER_ADVICE = (
     "Leave the input pipeline as it is: more workers or prefetching will gain nothing. Profile the "
     "training step instead."
@@ -33,8 +33,7 @@ def findings(profile: Profile) -> list[Finding]:
 
 
 def findings_for(profile: Profile, chosen: Sequence[Pipeline]) -> list[Finding]:
-    found = (_of_pipeline(profile, pipeline) for pipeline in chosen)
-    return _merge_ranks(filter(None, found))
+    return _merge_ranks((each, found) for each in chosen if (found := _of_pipeline(profile, each)))
 
 
 def flagged_findings(
@@ -42,7 +41,7 @@ def flagged_findings(
 ) -> list[Finding]:
     """A finding for each operator that a threshold rule picks."""
     return _merge_ranks(
-        _flagged(profile, pipeline, id_, levels) for pipeline, ids in flagged.items() for id_ in ids
+        (each, _flagged(profile, each, id_, levels)) for each, ids in flagged.items() for id_ in ids
     )
 
 
@@ -79,8 +78,6 @@ def _of_pipeline(profile: Profile, pipeline: Pipeline) -> Finding | None:
     return _finding(
         kind="slow-stage",
         title=f"{stage.label} {'is' if verdict.sure else 'may be'} the input pipeline's bottleneck",
-        run=pipeline.run,
-        rank=pipeline.rank,
         stage=stage.id,
         gain=gain,
         basis="measured" if gain is None else "bound",
@@ -95,8 +92,6 @@ def _slow_consumer(pipeline: Pipeline, verdict: Verdict | None) -> Finding:
     return _finding(
         kind="slow-consumer",
         title=f"The consumer {'is' if sure else 'may be'} the bottleneck, not the input pipeline",
-        run=pipeline.run,
-        rank=pipeline.rank,
         evidence=tuple(lines),
         advice=_CONSUMER_ADVICE,
     )
@@ -110,8 +105,6 @@ def _slow_transfer(pipeline: Pipeline) -> Finding | None:
     return _finding(
         kind="transfer",
         title="Batches are ready on the host, but reach the device late",
-        run=pipeline.run,
-        rank=pipeline.rank,
         gain=times.wait_share,
         basis="bound",
         evidence=tuple(evidence.of_batches(pipeline)),
@@ -133,8 +126,6 @@ def _from_batches(pipeline: Pipeline) -> Finding | None:
         kind="input",
         cause="loader",
         title=f"The consumer found no data ready for {share(empty)} of {batches}",
-        run=pipeline.run,
-        rank=pipeline.rank,
         gain=times.wait_share,
         basis="bound",
         evidence=tuple(evidence.of_batches(pipeline)),
@@ -155,8 +146,6 @@ def _flagged(profile: Profile, pipeline: Pipeline, id_: int, levels: Thresholds)
     return _finding(
         kind="slow-stage",
         title=f"The {levels.rule} rule flags {stage.label} at {levels.high:g},{levels.low:g}",
-        run=pipeline.run,
-        rank=pipeline.rank,
         stage=id_,
         evidence=(*lines, *evidence.of_cpu(pipeline, stage)),
         advice=advice,
@@ -168,11 +157,12 @@ def _workers_option(profile: Profile, pipeline: Pipeline) -> str:
     return str(named["value"][0]) if named.height else "workers"
 
 
-def _merge_ranks(found: Iterable[Finding]) -> list[Finding]:
+def _merge_ranks(found: Iterable[tuple[Pipeline, Finding]]) -> list[Finding]:
     """One finding for the ranks of a run that share a cause, with the worst rank's evidence."""
     groups: dict[tuple[object, ...], list[Finding]] = {}
-    for finding in found:
-        groups.setdefault((finding.run, finding.kind, finding.stage), []).append(finding)
+    for pipeline, finding in found:
+        placed = replace(finding, run=pipeline.run, rank=pipeline.rank)
+        groups.setdefault((placed.run, placed.kind, placed.stage), []).append(placed)
     merged = []
     for group in groups.values():
         worst = max(group, key=lambda finding: finding.gain or 0)

@@ -80,26 +80,16 @@ def read_csv(source: Source, context: Context) -> Reading:
     rows.check_tree(source, ids, parents)
     children = _children(source, table, ids, parents)
     sizes = [_list(cell, list[float]) for cell in table.text("output_queue_size")]
-    columns = zip(
-        table.text("op_type"),
-        _whole(table, "num_workers"),
-        _whole(table, "output_queue_length"),
-        table.number("output_queue_usage_rate"),
-        table.number("sample_interval"),
-        strict=True,
-    )
+    columns = {
+        "name": table.text("op_type"),
+        "workers": _whole(table, "num_workers"),
+        "capacity": _whole(table, "output_queue_length"),
+        "usage": table.number("output_queue_usage_rate"),
+        "interval_ms": table.number("sample_interval"),
+    }
     operators = [
-        Operator(
-            id=ids[row],
-            name=name,
-            children=children[row],
-            workers=workers,
-            capacity=capacity,
-            usage=usage,
-            interval_ms=interval,
-            sizes=sizes[row] or (),
-        )
-        for row, (name, workers, capacity, usage, interval) in enumerate(columns)
+        Operator(id=ids[row], children=children[row], sizes=sizes[row] or (), **cells)
+        for row, cells in enumerate(pl.DataFrame(columns).iter_rows(named=True))
     ]
     # A spreadsheet cuts a long cell short, and the usage beside it is still right.
     lost = [line for line, samples in zip(table.lines, sizes, strict=True) if samples is None]

@@ -12,6 +12,7 @@ from stallmap.topics.queues.analysis.resources import stage_cores
 MOST_POINTS = 300
 MOST_LINES = 10
 MOST_BARS = 30
+_POSITION = pl.int_range(pl.len())
 
 
 def all_charts(pipeline: Pipeline, verdict: Verdict | None) -> Iterator[Chart]:
@@ -55,7 +56,7 @@ def _history(pipeline: Pipeline, verdict: Verdict | None) -> Chart:
 
 def _by_batch(pipeline: Pipeline, title: str, names: Mapping[str, str], y: Axis) -> Chart:
     lines = {label: pipeline.gauge(name) for name, label in names.items()}
-    return _lines(title, lines, _position(1), Axis("Batch", "id"), y)
+    return _lines(title, lines, _POSITION + 1, Axis("Batch", "id"), y)
 
 
 def _machine_cpu(pipeline: Pipeline) -> Chart:
@@ -88,12 +89,8 @@ def _stage_cpu(pipeline: Pipeline) -> Chart:
 def _over_time(title: str, lines: Mapping[str, pl.DataFrame], y: Axis, note: str = "") -> Chart:
     starts = [rows["time_ns"][0] for rows in lines.values() if rows.height]
     if not starts or None in starts:
-        return _lines(title, lines, _position(0), Axis("Sample", "id"), y, note)
+        return _lines(title, lines, _POSITION, Axis("Sample", "id"), y, note)
     return _lines(title, lines, pl.col("time_ns") - min(starts), Axis("Time", "ns"), y, note)
-
-
-def _position(first: int) -> pl.Expr:
-    return pl.int_range(pl.len()) + first
 
 
 def _lines(
