@@ -24,7 +24,7 @@ MOST_RUNS = 3
 """With more, each cause is told once, by the run that is typical of it."""
 
 Totals = Mapping[str, Any]
-_finding = partial(Finding, basis="bound", section="gpu")
+_finding = partial(Finding, run=None, basis="bound", section="gpu")
 _NO_TIMELINE = "Totals show neither overlap nor idle time, so the real gain may be far smaller."
 
 
@@ -35,7 +35,7 @@ def findings(profile: Profile) -> list[Finding]:
     runs = [run for run in profile.memo(work_totals).to_dicts() if run["run"] not in replayed]
     found: list[Finding] = []
     for rule in _RULES:
-        cases = [finding for finding in map(rule, runs) if finding is not None]
+        cases = [replace(case, run=run["run"]) for run in runs if (case := rule(run))]
         found += (
             cases if len(cases) <= 1 or len(runs) <= MOST_RUNS else [_typical(cases, len(runs))]
         )
@@ -70,7 +70,6 @@ def _transfer(run: Totals) -> Finding | None:
         return _finding(
             kind="transfer",
             title=f"{title}, in a recording that is mostly start-up",
-            run=run["run"],
             evidence=(
                 *evidence,
                 f"{call} {units.duration(run['longest_call_ns'])}, far longer than all GPU work. "
@@ -86,7 +85,6 @@ def _transfer(run: Totals) -> Finding | None:
     return _finding(
         kind="transfer",
         title=title,
-        run=run["run"],
         # Without a kernel there is no work to hide them behind: the copies are the job.
         gain=copied / device if run["kernel_names"] else None,
         evidence=(*evidence, _NO_TIMELINE),
@@ -105,7 +103,6 @@ def _migration(run: Totals) -> Finding | None:
         kind="transfer",
         title=f"Moving unified memory takes {units.duration(run['migration_ns'])}, against "
         f"{units.duration(run['device_ns'])} of GPU work",
-        run=run["run"],
         gain=share,
         evidence=(f"Pages moved in {run['migrations']:,.0f} transfers.", _NO_TIMELINE),
         advice="Move managed buffers before their kernels with cudaMemPrefetchAsync, mark shared "
@@ -121,7 +118,6 @@ def _communication(run: Totals) -> Finding | None:
         kind="communication",
         cause="exposed",
         title=f"Collectives take {units.share(share)} of GPU time",
-        run=run["run"],
         gain=share,
         evidence=(
             f"Their kernels take {units.duration(run['comm_ns'])}, and the others "
@@ -143,7 +139,6 @@ def _launch(run: Totals) -> Finding | None:
     return _finding(
         kind="launch",
         title="Launching kernels takes longer than running them",
-        run=run["run"],
         gain=launching / (launching + device),
         evidence=(
             f"{run['launches']:,} launches take {units.duration(launching)} without the slowest, "
@@ -165,7 +160,6 @@ def _sync(run: Totals) -> Finding | None:
         kind="sync",
         title=f"The host waits for the GPU after every "
         f"{units.duration(run['device_ns'] / waits)} of its work",
-        run=run["run"],
         evidence=(
             f"{run['waits']:,} calls synchronise, for {units.counted(run['kernels'], 'kernel')}.",
             "The GPU may idle after each. Only a timeline shows how long, so no gain is predicted.",
@@ -184,7 +178,6 @@ def _hotspot(run: Totals) -> Finding | None:
         kind="hotspot",
         cause="kernel",
         title=f"{brief_name(run['top_name'])} takes {units.share(share)} of GPU time",
-        run=run["run"],
         evidence=(
             f"{units.shorten(run['top_name'], 160)}: {units.duration(run['top_ns'])}{calls}.",
             "Nothing in the totals shows that it could be faster, so no gain is predicted.",
