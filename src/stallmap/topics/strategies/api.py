@@ -62,7 +62,7 @@ class Strategies(Result):
         )
 
     def __repr__(self) -> str:
-        return f"<Strategies: {self.findings[0].title}>"
+        return f"<{type(self).__name__}: {self.findings[0].title}>"
 
 
 def strategies(

@@ -1,16 +1,16 @@
 """`stallmap strategies`."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import typer
 
 from stallmap.cli.inputs import Json, Loader, Paths, reads_profiles
 from stallmap.cli.output import Html, print_analysis, print_json, print_written, write_page
+from stallmap.cli.panels import panel_option
 from stallmap.topics.strategies.options import Epochs, MaxOffline, MaxStorage, Weights
 
-
-def _size(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="The full data set")
+_size = partial(panel_option, "The full data set")
 
 
 @reads_profiles

@@ -1,13 +1,11 @@
 """The options that say what the user wants from a preprocessing strategy."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
-import typer
+from stallmap.cli.panels import panel_option
 
-
-def _option(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Goal")
-
+_option = partial(panel_option, "Goal")
 
 Weights = Annotated[str, _option("How much each counts.", "OFFLINE,STORAGE,THROUGHPUT")]
 MaxStorage = Annotated[

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from stallmap.topics.strategies.analysis.summary import SETTINGS
+from stallmap.topics.strategies.analysis.summary import SETTINGS, with_baseline
 
 GAUGES = ("cpu_busy", "cpu_iowait", "disk_read", "network_read")
 _SATURATED = 80.0
@@ -46,13 +46,9 @@ def with_bounds(
     rows: pl.DataFrame, passes: pl.DataFrame, readings: pl.DataFrame, cores: int | None
 ) -> pl.DataFrame:
     """The rows with their mean activity, `bound_by`, and whether the evidence settles it."""
-    rows = rows.join(
-        _online_means(passes, readings),
-        on=SETTINGS,
-        how="left",
-        nulls_equal=True,
-        maintain_order="left",
-    )
+    values = {gauge: pl.col("value").filter(pl.col("name") == gauge) for gauge in GAUGES}
+    means = {g: pl.when(v.len() >= _LEAST_READINGS).then(v.mean()) for g, v in values.items()}
+    rows = with_baseline(rows, _online_readings(passes, readings), list(SETTINGS), **means)
     read = pl.max_horizontal("disk_read", "network_read")
     channel = pl.when(read == pl.col("disk_read")).then(pl.lit("disk")).otherwise(pl.lit("network"))
     near = pl.col("read") >= _NEAR_CEILING * pl.col("read").max()
@@ -69,7 +65,7 @@ def with_bounds(
     return rows.hstack(pl.DataFrame(verdicts, schema=schema, orient="row"))
 
 
-def _online_means(passes: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
+def _online_readings(passes: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
     """A series ends with its online pass, and may start with the offline phase."""
     end, online, offline = pl.col("end_ns"), pl.col("online_ns"), pl.col("offline_ns").fill_null(0)
     start = (
@@ -84,15 +80,10 @@ def _online_means(passes: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
         .select(*SETTINGS, "trial", start_ns=start)
     )
     # A reading covers the time before it. dstat's first one is even a mean since boot.
-    inside = (
+    return (
         readings.filter(pl.col("name").is_in(GAUGES))
         .join(windows, on="trial")
         .filter(pl.col("time_ns") > pl.col("start_ns"))
-    )
-    values = {gauge: pl.col("value").filter(pl.col("name") == gauge) for gauge in GAUGES}
-    return inside.group_by(SETTINGS).agg(
-        pl.when(value.len() >= _LEAST_READINGS).then(value.mean()).alias(gauge)
-        for gauge, value in values.items()
     )
 
 
