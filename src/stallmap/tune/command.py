@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -18,9 +19,8 @@ from stallmap.topics.strategies.options import Epochs, MaxOffline, MaxStorage, W
 if TYPE_CHECKING:
     from stallmap.tune.tuning import Tuning
 
-
-def _search(text: str, metavar: str) -> Any:
-    return panel_option("Search", text, metavar)
+_search = partial(panel_option, "Search")
+_build = partial(panel_option, "Build")
 
 
 def command(
@@ -30,9 +30,7 @@ def command(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="ARG", help="For the file.")
     ] = None,
-    exhaustive: Annotated[
-        bool, panel_option("Search", "Run the whole grid.", None, "--exhaustive")
-    ] = False,
+    exhaustive: Annotated[bool, _search("Run the whole grid.", None, "--exhaustive")] = False,
     batch_size: Annotated[int, _search("As in training.", "N")] = 32,
     samples: Annotated[
         int | None, _search("Source items to measure. Default: a second's worth.", "N")
@@ -50,19 +48,13 @@ def command(
     max_storage: MaxStorage = None,
     max_offline: MaxOffline = None,
     epochs: Epochs = None,
-    build: Annotated[
-        str | None, panel_option("Build", "Store the winner here, or at a URL.", "DIR")
-    ] = None,
+    build: Annotated[str | None, _build("Store the winner here, or at a URL.", "DIR")] = None,
     build_only: Annotated[
         bool,
-        panel_option("Build", "Do not measure: resume, or build --split.", None, "--build-only"),
+        _build("Do not measure: resume, or build --split.", None, "--build-only"),
     ] = False,
-    jobs: Annotated[
-        int | None, panel_option("Build", "Processes. Default: every core.", "N")
-    ] = None,
-    ray: Annotated[
-        str | None, panel_option("Build", "Build on this Ray cluster.", "ADDRESS")
-    ] = None,
+    jobs: Annotated[int | None, _build("Processes. Default: every core.", "N")] = None,
+    ray: Annotated[str | None, _build("Build on this Ray cluster.", "ADDRESS")] = None,
     skip_errors: Annotated[
         bool, typer.Option("--skip-errors", help="Skip and count the samples that a step fails on.")
     ] = False,

@@ -42,9 +42,6 @@ class Tuning(Strategies):
     def _sections(self) -> list[Section]:
         return [measurements(self.steps, self.predictions), *super()._sections()]
 
-    def __repr__(self) -> str:
-        return f"<Tuning: {self.findings[0].title}>"
-
 
 def tune(
     recipe: Recipe,
