@@ -1,5 +1,6 @@
 """`stallmap features`."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -14,6 +15,10 @@ _GROUPS = "gpu, api, host, system or indicators"
 
 Target = Literal["label", "family"]
 Texts = list[str] | None
+_rows = partial(panel_option, "Rows")
+_gaps = partial(panel_option, "Gaps")
+_columns = partial(panel_option, "Columns")
+_learning = partial(panel_option, "With scikit-learn")
 
 
 @reads_profiles
@@ -26,59 +31,45 @@ def command(
     ] = None,
     as_json: Json = False,
     families: Annotated[
-        str | None, panel_option("Rows", "Each label's family, as JSON or two-column CSV.", "FILE")
+        str | None, _rows("Each label's family, as JSON or two-column CSV.", "FILE")
     ] = None,
-    first: Annotated[
-        int | None, panel_option("Rows", "Keep the first N of each label.", "N")
-    ] = None,
-    per: Annotated[Target, panel_option("Rows", "What --first counts within.")] = "label",
+    first: Annotated[int | None, _rows("Keep the first N of each label.", "N")] = None,
+    per: Annotated[Target, _rows("What --first counts within.")] = "label",
     merge: Annotated[
         Literal["mean", "min"] | None,
-        panel_option("Rows", "Merge each label's profiles into one row."),
+        _rows("Merge each label's profiles into one row."),
     ] = None,
     split: Annotated[
-        float | None, panel_option("Rows", "Share of each label that trains the filling.", "RATIO")
+        float | None, _rows("Share of each label that trains the filling.", "RATIO")
     ] = None,
     fill: Annotated[
         Literal["mean", "complete", "none"],
-        panel_option("Gaps", "Means with indicators, complete columns only, or the raw table."),
+        _gaps("Means with indicators, complete columns only, or the raw table."),
     ] = "mean",
-    filling: Annotated[
-        str | None, panel_option("Gaps", "Align to a saved filling.", "FILE")
-    ] = None,
-    save_filling: Annotated[
-        str | None, panel_option("Gaps", "Save the filling as JSON.", "FILE")
-    ] = None,
-    gpu: Annotated[
-        int | None, panel_option("Columns", "Whose signals to use. Default: 0.", "N")
-    ] = None,
-    only: Annotated[Texts, panel_option("Columns", f"Keep {_GROUPS}.", "GROUP")] = None,
-    without: Annotated[Texts, panel_option("Columns", "Drop a group.", "GROUP")] = None,
-    keep: Annotated[Texts, panel_option("Columns", "Keep names that contain this.", "TEXT")] = None,
-    keep_suffix: Annotated[
-        Texts, panel_option("Columns", "Keep names that end so.", "TEXT")
-    ] = None,
-    drop: Annotated[Texts, panel_option("Columns", "Drop names that contain this.", "TEXT")] = None,
-    drop_suffix: Annotated[
-        Texts, panel_option("Columns", "Drop names that end so.", "TEXT")
-    ] = None,
+    filling: Annotated[str | None, _gaps("Align to a saved filling.", "FILE")] = None,
+    save_filling: Annotated[str | None, _gaps("Save the filling as JSON.", "FILE")] = None,
+    gpu: Annotated[int | None, _columns("Whose signals to use. Default: 0.", "N")] = None,
+    only: Annotated[Texts, _columns(f"Keep {_GROUPS}.", "GROUP")] = None,
+    without: Annotated[Texts, _columns("Drop a group.", "GROUP")] = None,
+    keep: Annotated[Texts, _columns("Keep names that contain this.", "TEXT")] = None,
+    keep_suffix: Annotated[Texts, _columns("Keep names that end so.", "TEXT")] = None,
+    drop: Annotated[Texts, _columns("Drop names that contain this.", "TEXT")] = None,
+    drop_suffix: Annotated[Texts, _columns("Drop names that end so.", "TEXT")] = None,
     columns_of: Annotated[
-        str | None, panel_option("Columns", "Keep those that another table has.", "PATH")
+        str | None, _columns("Keep those that another table has.", "PATH")
     ] = None,
     evaluate: Annotated[
-        bool, panel_option("With scikit-learn", "Cross-validate a classifier.", None, "--evaluate")
+        bool, _learning("Cross-validate a classifier.", None, "--evaluate")
     ] = False,
-    predict: Annotated[
-        Texts, panel_option("With scikit-learn", "Say which label new profiles resemble.", "PATH")
-    ] = None,
-    target: Annotated[Target, panel_option("With scikit-learn", "What to classify.")] = "label",
+    predict: Annotated[Texts, _learning("Say which label new profiles resemble.", "PATH")] = None,
+    target: Annotated[Target, _learning("What to classify.")] = "label",
 ) -> None:
     """Turn LABEL/file folders of profiles into one table, and show what sets the labels apart.
 
     Example: stallmap features ./profiles -o table.csv --evaluate --predict new.csv
     """
-    from stallmap.topics.features import section as shown
     from stallmap.topics.features.api import features
+    from stallmap.topics.features.section import classifier, section
 
     result = features(
         loader.load(paths),
@@ -111,8 +102,8 @@ def command(
         more = {"evaluation": evaluation, "predictions": predictions, "written": written}
         print_json(result.to_dict() | more, notices)
         return
-    sections = [shown.section(result.raw, result.table, result.train)]
-    sections += [shown.evaluation(evaluation)] if evaluation else []
-    sections += [shown.predictions(predictions)] if predictions else []
+    sections = [section(result.raw, result.table, result.train)]
+    sections += [classifier.evaluation(evaluation)] if evaluation else []
+    sections += [classifier.predictions(predictions)] if predictions else []
     print_analysis(sections, notices=notices)
     print_written(written, as_json)

@@ -86,11 +86,7 @@ def _left_out(profile: Profile, members: pl.DataFrame) -> Iterator[str]:
     used = {*members["run"], *profile.stored("features")["run"].unique()}
     if unused := [run for run in profile.runs if run not in used]:
         yield f"no row for {listed(unused)}: there are no kernels or calls to measure"
-    if (
-        jobs := members.filter(pl.col("run").is_duplicated())["run"]
-        .unique(maintain_order=True)
-        .to_list()
-    ):
+    if jobs := list(dict.fromkeys(members.filter(pl.col("run").is_duplicated())["run"])):
         yield (
             f"each rank of {listed(jobs)} is a row. Ranks of one job resemble each other more "
             "than separate runs do, so a measured accuracy is too high"

@@ -11,10 +11,6 @@ def folder_of(source: str) -> str:
     return os.path.dirname(os.path.abspath(source))
 
 
-def label_of(source: str) -> str:
-    return os.path.basename(folder_of(source))
-
-
 def label_folders(members: Sequence[tuple[str, str]]) -> list[str]:
     """For each `(run, source)`, its own folder, or the one above in `LABEL/run/file`.
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import polars as pl
 
-from stallmap.topics.features.analysis.table import FeatureTable, Matrix, Target, column_means
+from stallmap.topics.features.analysis.table import FeatureTable, Matrix, column_means
 from stallmap.topics.features.names import INDICATOR, split_column
 
 _CHANCE = 0.05
@@ -26,13 +26,13 @@ _TRAITS = pl.Schema(
 )
 
 
-def separating_features(filled: FeatureTable, target: Target = "label") -> pl.DataFrame:
+def separating_features(filled: FeatureTable) -> pl.DataFrame:
     """Each name's best `column`, by `score`, best first.
 
     The score is the share of a column's variance that the labels explain, less what chance would
     (epsilon squared). It is 1 where the column varies between labels and never within one.
     """
-    groups = [filled.values[rows] for rows in filled.rows_of(target).values()]
+    groups = [filled.values[rows] for rows in filled.rows_of().values()]
     spare = len(filled.files) - len(groups)
     scores = np.zeros(len(filled.columns))
     if len(groups) > 1 and spare > 0:

@@ -15,9 +15,6 @@ from stallmap.topics.features.analysis.table import FeatureTable
 from stallmap.topics.features.analysis.validation import validate
 from stallmap.topics.features.names import INDICATOR
 from stallmap.topics.features.section import labels
-from stallmap.topics.features.section.classifier import evaluation, predictions
-
-__all__ = ["evaluation", "predictions", "section", "sections"]
 
 _TITLE = "Workloads"
 
