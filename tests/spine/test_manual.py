@@ -53,7 +53,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_column_is_documented():
-    sections = (ROOT / "docs" / "tables.md").read_text().split("\n## `")[1:]
+    sections = [text for page in PAGES for text in page.read_text().split("\n## `")[1:]]
     named = {text.partition("`")[0]: set(re.findall(r"`(\w+)`", text)) for text in sections}
     assert {name: set(schema) - named[name] for name, schema in SCHEMAS.items()} == {
         name: set() for name in SCHEMAS

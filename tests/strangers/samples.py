@@ -45,7 +45,7 @@ def _samples():
     for path in sorted(
         filter(Path.is_file, FIXTURES.rglob("*")), key=lambda p: (p.stat().st_size, p)
     ):
-        if form := detect(Source.of(path)):
+        for form in detect(Source.of(path)):
             shape = "".join(letter for letter in path.name if not letter.isdigit())
             found.setdefault(form.name, {}).setdefault(shape, path)
     return {name: list(paths.values())[:MOST_A_FORMAT] for name, paths in found.items()}

@@ -67,7 +67,7 @@ def test_the_name_does_not_decide_the_format(form, tmp_path):
     for path in SAMPLES[form]:
         renamed = tmp_path / "löss [1] *.html"
         renamed.write_bytes(path.read_bytes())
-        assert detect(Source.of(renamed)).name == form
+        assert form in [found.name for found in detect(Source.of(renamed))]
 
 
 @pytest.mark.parametrize("form", SAMPLES)

@@ -30,6 +30,8 @@ def load(
     unit: str | None = None,
     step_name: str | None = None,
     comm_pattern: str | None = None,
+    log_pattern: str | None = None,
+    peaks: str | None = None,
     limits: Limits | None = None,
     jobs: int | None = None,
     ray: str | None = None,
@@ -44,7 +46,12 @@ def load(
     if not paths:
         raise UsageError("name at least one file or folder")
     options = ReadOptions(
-        unit=unit, step_name=step_name, comm_pattern=comm_pattern, limits=limits or Limits()
+        unit=unit,
+        step_name=step_name,
+        comm_pattern=comm_pattern,
+        log_pattern=log_pattern,
+        peaks=peaks,
+        limits=limits or Limits(),
     )
     named = [os.fspath(path) for path in paths]
     found = discover(named, options.limits)
@@ -76,7 +83,8 @@ def _combined(files: Dispatch) -> list[tuple[str, Reading]]:
     """Each reading with its format, once readers have joined the files of each folder."""
     folders: dict[tuple[str, str], list[Reading]] = {}
     for source, parsed in files.parsed:
-        folders.setdefault((parsed.format, source.folder), []).extend(parsed.readings)
+        for reading in parsed.readings:
+            folders.setdefault((reading.format, source.folder), []).append(reading)
     by_name = {form.name: form for form in formats()}
     pairs: list[tuple[str, Reading]] = []
     for (name, _), readings in folders.items():

@@ -41,6 +41,12 @@ class Loader:
     comm_pattern: Annotated[
         str | None, _option("More kernels to count as communication.", "REGEX")
     ] = None
+    log_pattern: Annotated[str | None, _option("Lines of a log that report a step.", "REGEX")] = (
+        None
+    )
+    peaks: Annotated[
+        str | None, _option("The GPU's peaks in TFLOP/s and GB/s: bf16=989,memory=3350.", "LIST")
+    ] = None
     jobs: Annotated[
         int | None, _option("Processes to read with. Default: every core.", "N", min=1)
     ] = None
@@ -63,9 +69,8 @@ class Loader:
     @property
     def options(self) -> ReadOptions:
         limits = Limits(**{limit.name: getattr(self, limit.name) for limit in fields(Limits)})
-        return ReadOptions(
-            unit=self.unit, step_name=self.step_name, comm_pattern=self.comm_pattern, limits=limits
-        )
+        named = (option.name for option in fields(ReadOptions) if option.name != "limits")
+        return ReadOptions(**{name: getattr(self, name) for name in named}, limits=limits)
 
     def load(self, paths: Sequence[str]) -> "Profile":
         _import_numpy_without_threads()

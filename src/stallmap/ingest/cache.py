@@ -26,6 +26,7 @@ class _Rank(msgspec.Struct):
 
 class _Reading(msgspec.Struct):
     source: str
+    format: str
     tables: dict[str, Saved]
     facts: dict[str, Any]
     warnings: tuple[Notice | str, ...]
@@ -37,11 +38,6 @@ class _Reading(msgspec.Struct):
     ranks: list[_Rank]
 
 
-class _Index(msgspec.Struct):
-    format: str
-    readings: list[_Reading]
-
-
 @dataclass(frozen=True)
 class Cache:
     store: Store
@@ -50,7 +46,8 @@ class Cache:
         if (entry := self._entry(origin)) is None:
             return None
         return self.store.get(
-            entry, lambda index: _restore(msgspec.json.decode(index, type=_Index), entry, origin)
+            entry,
+            lambda index: _restore(msgspec.json.decode(index, type=list[_Reading]), entry, origin),
         )
 
     def put(self, origin: Origin, parsed: Parsed, *, spans: bool = True) -> Parsed | None:
@@ -72,7 +69,7 @@ class Cache:
         return self.store.entry(origin.source.path, origin.version, origin.options.for_cache())
 
 
-def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> _Index:
+def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> list[_Reading]:
     names = (f"{number}.parquet" for number in itertools.count())
     copies = iter(spans)
 
@@ -85,9 +82,10 @@ def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> _Index:
         reduced = {key: frames(tables) for key, tables in part.reduced.items()}
         return _Rank(part.rank, part.source, part.rows, next(copies, None), reduced)
 
-    readings = [
+    return [
         _Reading(
             r.source,
+            r.format,
             frames(r.tables),
             dict(r.facts),
             r.warnings,
@@ -100,10 +98,9 @@ def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> _Index:
         )
         for r in parsed.readings
     ]
-    return _Index(parsed.format, readings)
 
 
-def _restore(index: _Index, folder: str, origin: Origin) -> Parsed:
+def _restore(index: list[_Reading], folder: str, origin: Origin) -> Parsed:
     places = itertools.count()
 
     def frames(tables: dict[str, Saved]) -> dict[str, pl.DataFrame]:
@@ -121,4 +118,4 @@ def _restore(index: _Index, folder: str, origin: Origin) -> Parsed:
         fields.update(tables=frames(saved.tables), ranks=tuple(map(rank, saved.ranks)))
         return Reading(**fields)
 
-    return Parsed(index.format, [reading(saved) for saved in index.readings])
+    return Parsed([reading(saved) for saved in index])

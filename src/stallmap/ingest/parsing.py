@@ -21,7 +21,6 @@ from stallmap.timeline.reduction import reduce_rank
 
 @dataclass(frozen=True)
 class Parsed:
-    format: str
     readings: list[Reading]
 
     @property
@@ -32,16 +31,22 @@ class Parsed:
         """The same file with each of `self.ranks` replaced."""
         rest = iter(ranks)
         readings = [replace(r, ranks=tuple(next(rest) for _ in r.ranks)) for r in self.readings]
-        return Parsed(self.format, readings)
+        return Parsed(readings)
 
 
 def reader_of(form: Format) -> Reader:
     return cast(Reader, importlib.import_module(form.reader))
 
 
-def detect(source: Source) -> Format | None:
-    """The format of a file, by its content."""
-    return next((form for form in formats() if reader_of(form).sniff(source)), None)
+def detect(source: Source) -> list[Format]:
+    """The format of a file, by its content. A job's log can have several."""
+    found: list[Format] = []
+    for form in formats():
+        if (form.in_job_logs or not found) and reader_of(form).sniff(source):
+            found.append(form)
+            if not (form.loose or form.in_job_logs):
+                break
+    return found
 
 
 def parse(source: Source, context: Context) -> Parsed | None:
@@ -49,11 +54,15 @@ def parse(source: Source, context: Context) -> Parsed | None:
     if source.head_bytes.startswith(b"version https://git-lfs.github.com/spec/"):
         raise source.error("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
     try:
-        if (form := detect(source)) is None:
+        if not (forms := detect(source)):
             return None
         check_growth(source.path, source.size, source.size, source.limits)
         with source.fetched() as local:
-            readings = reader_of(form).read(local, context)
+            readings = [
+                replace(reading, format=form.name)
+                for form in forms
+                for reading in reader_of(form).read(local, context)
+            ]
             source.used_siblings |= local.used_siblings
     except StallmapError:
         raise
@@ -65,7 +74,7 @@ def parse(source: Source, context: Context) -> Parsed | None:
         # One strange file among a thousand must not end the analysis of the others.
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
         raise source.error(f"the reader did not expect its content ({cause})") from error
-    return Parsed(form.name, [_by_rank(reading, source) for reading in readings])
+    return Parsed([_by_rank(reading, source) for reading in readings])
 
 
 def reduce_ranks(parsed: Parsed) -> None:

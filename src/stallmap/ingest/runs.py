@@ -48,8 +48,12 @@ def group_runs(readings: Sequence[Reading], warn: Callable[[Notice], None]) -> l
     runs: list[Run] = []
     jobs: dict[tuple[str, str | None], list[Run]] = {}
     clashes: list[str] = []
+    by_source: dict[str, Run] = {}
     traced = {os.path.dirname(r.source): r.job for r in reversed(readings) if r.ranks and r.job}
     for reading in sorted(readings, key=lambda reading: reading.companion):
+        if reading.companion and reading.source in by_source:
+            by_source[reading.source].readings.append(reading)
+            continue
         folder = os.path.dirname(reading.source)
         job = traced.get(folder, "companions") if reading.companion else reading.job
         candidates = [] if job is None else jobs.setdefault((folder, job), [])
@@ -64,6 +68,7 @@ def group_runs(readings: Sequence[Reading], warn: Callable[[Notice], None]) -> l
             candidates.append(run)
         run.readings.append(reading)
         run.claims |= claims
+        by_source[reading.source] = run
     if clashes:
         more = f", as do {counted(len(clashes) - 1, 'more pair')}" if len(clashes) > 1 else ""
         warn(Notice(f"{clashes[0]}{more}; they are analysed as separate runs"))

@@ -34,6 +34,10 @@ class ReadOptions:
     """A regular expression for the host ranges that mark training steps."""
     comm_pattern: str | None = None
     """A regular expression for further kernels to count as communication."""
+    log_pattern: str | None = None
+    """A regular expression for the lines of a log that report a step."""
+    peaks: str | None = None
+    """The GPU's peak rates, such as `bf16=989,memory=3350`, in TFLOP/s and GB/s."""
     limits: Limits = field(default_factory=Limits)
 
     def __post_init__(self) -> None:
@@ -42,6 +46,7 @@ class ReadOptions:
         for option, pattern in (
             ("--step-name", self.step_name),
             ("--comm-pattern", self.comm_pattern),
+            ("--log-pattern", self.log_pattern),
         ):
             try:
                 re.compile(pattern or "")

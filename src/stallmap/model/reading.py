@@ -24,6 +24,8 @@ class Reading:
     """
 
     source: str
+    format: str = ""
+    """The loader sets it."""
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     facts: Facts = field(default_factory=lambda: cast("Facts", {}))
     """Rows for the `facts` table. Values are stored as text, and None is left out."""
@@ -33,7 +35,7 @@ class Reading:
     job: str | None = None
     """Readings from one folder with the same `job` are one run. None is a run of its own."""
     companion: bool = False
-    """It joins the run of the traces in its folder, if there are any."""
+    """It joins the run of its own file or else of the traces in its folder, if there is one."""
     rank: int | None = None
     """The rank that the file claims in each table that it fills. A second claim of one starts
     another run."""

@@ -17,6 +17,8 @@ class Format:
     """The module that reads it, as `readers/base.py` describes."""
     loose: bool = False
     """It allows any text around it, so formats with an exact signature are tried first."""
+    in_job_logs: bool = False
+    """Its lines lie among any others, so it is read beside every other loose format that fits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +59,7 @@ def formats() -> list[Format]:
         for package, topic in _topics().items()
         for form in topic.formats
     )
-    return sorted(found, key=lambda form: form.loose)
+    return sorted(found, key=lambda form: (form.in_job_logs, form.loose))
 
 
 def parts(kind: Literal["reducer", "findings", "notices", "sections", "compared_as"]) -> list[Any]:

@@ -31,7 +31,10 @@ class Reader(Protocol):
     """
 
     def sniff(self, source: Source) -> bool:
-        """Whether the file's start looks like this format. The name is never evidence."""
+        """Whether the file looks like this format: by its start, unless that is `in_job_logs`.
+
+        The name is never evidence.
+        """
 
     def read(self, source: Source, context: Context) -> list[Reading]:
         """Convert the file, or raise `InputError`."""

@@ -3,8 +3,12 @@
 TOPICS = (
     "stallmap.readers",
     "stallmap.topics.health",
+    "stallmap.topics.hangs",
+    "stallmap.topics.history",
     "stallmap.topics.replay",
     "stallmap.topics.breakdown",
+    "stallmap.topics.efficiency",
+    "stallmap.topics.memory",
     "stallmap.topics.comms",
     "stallmap.topics.strategies",
     "stallmap.topics.queues",

@@ -34,6 +34,8 @@ class Tuning(Strategies):
 
     def __init__(self, profile: Profile, ranking: Ranking, results: Results) -> None:
         super().__init__(profile, {profile.runs[0]: ranking}, ranking.warnings)
+        # A pipeline is no file, so its warnings name no place.
+        self.notices = [replace(notice, place="") for notice in self.notices]
         self.profile = profile
         self.steps = results.steps
         self.predictions = results.predictions

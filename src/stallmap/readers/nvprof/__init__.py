@@ -107,7 +107,7 @@ def _read_run(
         timeline = trace.timeline_of(every, options)
         tables |= timeline.tables
         facts["step_source"] = timeline.step_source
-        warnings += timeline.warnings
+        warnings += map(str, timeline.warnings)
         gpus = [*every["gpu"].drop_nulls().head(1), *gpus]
     if ops:
         tables["ops"] = summary.ops_table(ops)

@@ -8,18 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.tables import conform
 from stallmap.model.tables.spans import KINDS, SCHEMA
 from stallmap.readers.timeline import collectives, kinds, launches, nesting, steps
-from stallmap.readers.timeline.events import NONE, Events, nullable
+from stallmap.readers.timeline.events import NONE, Events, Numbers, nullable
 
 
 @dataclass(frozen=True)
 class Timeline:
     tables: dict[str, pl.DataFrame]
     step_source: str | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice | str, ...]
+    event_of_span: Numbers
+    """For each span's `id`, its row in the events that were given."""
 
 
 def build_timeline(
@@ -66,4 +69,5 @@ def build_timeline(
         {name: conform(name, table) for name, table in tables.items()},
         found.source,
         found.warnings,
+        rows.order,
     )

@@ -17,7 +17,7 @@ COMM_KERNEL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _HOST_COMM = re.compile(r"^gloo:(?!:)")
-_INPUT = re.compile(r"^enumerate\(DataLoader\)|^(?:Eager\w*Execute: )?IteratorGetNext")
+_INPUT = re.compile(r"^enumerate\(\w+\)(?:#|$)|^(?:Eager\w*Execute: )?IteratorGetNext")
 LAUNCH = re.compile(r"Launch(?!HostFunc)")
 BLOCKING = re.compile(
     r"[Ss]ynchronize|^(?:cuda|cu|hip)(?:Memcpy(?!\w*Async)|(?:Mem|Host)?Free(?!Async))"

@@ -18,7 +18,7 @@ MOST_BLOCK_SIZE = 128
 @reducer("graph", needs_times=True)
 def rank_graph(trace: Trace) -> Reduced:
     """`tasks` and their `links`, and the tasks of each of the timeline's `calls` and `steps`."""
-    return RankGraph(trace).tables()
+    return trace.memo(RankGraph).tables()
 
 
 class RankGraph:

@@ -1,0 +1,5 @@
+"""Whether a busy GPU is busy well."""
+
+from stallmap.model.topic import Topic
+
+TOPIC = Topic()

@@ -1,0 +1,5 @@
+"""Which rank hung the job, and where."""
+
+from stallmap.model.topic import Topic
+
+TOPIC = Topic()
