@@ -63,11 +63,10 @@ def test_events_that_cannot_be_used_are_mentioned(tmp_path):
         host("op", 1, 1),
         kernel("event_wait", 1, 1, cat="mtia_ccp_events"),
         {"ph": "B", "name": "range", "ts": 1},
-        {"ph": "E", "ts": 2},
     ]
     profile = load(tmp_path, events)
     assert (profile.spans.height, profile.sources[0].skipped_records) == (1, 1)
-    assert ["begin and an end" in w or "MTIA" in w for w in profile.warnings] == [True, True]
+    assert ["only a beginning" in w or "MTIA" in w for w in profile.warnings] == [True, True]
 
 
 def test_generated_ranks_leave_each_collective_together_and_the_straggler_comes_last(tmp_path):

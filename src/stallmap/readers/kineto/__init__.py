@@ -40,4 +40,4 @@ def read(source: Source, context: Context) -> list[Reading]:
 
     if _OWN_EXPORT.match(source.head):  # its ranks would be read as one
         raise source.error("it is stallmap's merged export for Perfetto; pass the original files")
-    return [convert(source, scan(source, context), context.options)]
+    return convert(source, scan(source, context), context.options)

@@ -10,8 +10,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from stallmap.readers.kineto import allocations
 from stallmap.readers.kineto.messages import Message, message_of
-from stallmap.readers.kineto.schema import MOST_US, NONE, Clock, Complete, Metadata
+from stallmap.readers.kineto.schema import (
+    MOST_US,
+    NONE,
+    Begin,
+    Clock,
+    Complete,
+    End,
+    Instant,
+    Metadata,
+)
 
 Key = int | str
 INVALID = -(2**63)
@@ -42,14 +52,20 @@ class Details:
     correlations: dict[int, int] = field(default_factory=dict)
     step_numbers: dict[int, int] = field(default_factory=dict)
     messages: dict[int, Message] = field(default_factory=dict)
+    opens: dict[int, bool] = field(default_factory=dict)
+    """For half of a range, whether it is the beginning."""
+    allocations: dict[str, bytearray] = field(default_factory=dict)
+    """The memory events of each process."""
     titles: dict[tuple[str, str | None], str] = field(default_factory=dict)
     """The name of each `(pid, tid)`, and of each `(pid, None)`."""
     phases: Counter[str] = field(default_factory=Counter)
 
     def extend(self, later: "Details", first_row: int) -> None:
-        for name in ("sizes", "correlations", "step_numbers", "messages"):
+        for name in ("sizes", "correlations", "step_numbers", "messages", "opens"):
             sparse = getattr(later, name).items()
             getattr(self, name).update((first_row + row, value) for row, value in sparse)
+        for pid, records in later.allocations.items():
+            self.allocations.setdefault(pid, bytearray()).extend(records)
         self.titles.update(later.titles)
         self.phases.update(later.phases)
 
@@ -88,7 +104,14 @@ class Builder:
             self.details.phases[kind.__struct_config__.tag] += total
         if Metadata in types:
             self._add_titles(event for event in events if type(event) is Metadata)
-        if len(types) > 1 or Complete not in types:
+        if Instant in types:
+            self._add_allocations([event for event in events if type(event) is Instant])
+        if Begin in types or End in types:
+            events = [event for event in events if isinstance(event, Complete)]
+            for row, event in enumerate(events, self._rows):
+                if type(event) is not Complete:
+                    self.details.opens[row] = type(event) is Begin
+        elif len(types) > 1 or Complete not in types:
             events = [event for event in events if type(event) is Complete]
         if self._clock is Clock.TEXT:
             for event, start in zip(events, _nanoseconds(events), strict=True):
@@ -117,6 +140,13 @@ class Builder:
             if event.name in ("process_name", "thread_name"):
                 tid = str(event.tid) if event.name == "thread_name" else None
                 self.details.titles[str(event.pid), tid] = str(event.args.name).strip()
+
+    def _add_allocations(self, events: list[Instant]) -> None:
+        events = [event for event in events if event.name == allocations.NAME]
+        for event, time in zip(events, _nanoseconds(events), strict=True):
+            if time != INVALID and (record := allocations.packed(time, event.args)):
+                pid = bytes(event.pid).strip(b'"').decode(errors="replace")
+                self.details.allocations.setdefault(pid, bytearray()).extend(record)
 
     def _look_closer(self, row: int, event: Complete[Any]) -> int:
         """The signature of an event that is the first of its kind, or that may have details."""
@@ -151,7 +181,7 @@ def _whole(value: int | str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else NONE
 
 
-def _nanoseconds(events: list[Complete[Any]]) -> list[int]:
+def _nanoseconds(events: list[Any]) -> list[int]:
     text = b",".join([*(event.ts for event in events), b""])
     if _THREE_DECIMALS.fullmatch(text):
         return msgspec.json.decode(b"[%b]" % text[:-1].replace(b".", b""), type=list[int])

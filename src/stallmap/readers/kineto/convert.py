@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,12 @@ from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted
-from stallmap.readers.kineto import stamps
+from stallmap.readers.kineto import halves, stamps
+from stallmap.readers.kineto.columns import Signature
+from stallmap.readers.kineto.counters import memory_counters
 from stallmap.readers.kineto.groups import message_table
 from stallmap.readers.kineto.places import Places
+from stallmap.readers.kineto.processes import Process, split
 from stallmap.readers.kineto.scan import Scan, line_at
 from stallmap.readers.timeline import build_timeline
 from stallmap.readers.timeline.events import Mask, Numbers, nullable
@@ -24,13 +28,19 @@ _UNUSED = {
     "mtia_ccp_events": "MTIA device events mix work with waits, so only the host is analysed",
     "cuda_profiler_range": "it was recorded with hardware counters, which give no kernel times",
 }
+_XLA_MOST_EVENTS = 1_000_000
+_CAPPED = Notice(
+    f"it has exactly {_XLA_MOST_EVENTS:,} events, which is the most that XLA exports as JSON, so "
+    "it probably stops early; pass the .xplane.pb file beside it, or record fewer steps",
+    "event_cap",
+)
 
 
 class _Facts(Facts, total=False):
     events: int
 
 
-def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
+def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     root, details = scan.root, scan.contents.details
     signatures = scan.contents.signatures()
     places = Places(signatures, details.titles)
@@ -38,17 +48,30 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
     kinds = kinds.with_columns(
         name=pl.Series([own.name for own in signatures], dtype=pl.Categorical)
     )
-    events, kept, faults = _events(scan, kinds, places.is_xla)
-    if not events.height:
+    signature = scan.contents.take("signature")
+    events, kept, faults = _events(scan, signatures, signature, kinds, places.is_xla)
+    if not kept.any():
         cause = "it is cut off before its first" if scan.cut_off else "it holds no"
         raise source.error(f"{cause} timed event; was the profiler running during the work?")
-    messages = message_table(details.messages, root)
-    rows = messages["event"].to_numpy()
-    messages = messages.with_columns(event=(np.cumsum(kept) - 1)[rows]).filter(kept[rows])
-    timeline = build_timeline(events, options, rank=root.rank, messages=messages)
-    devices = kinds["device"].drop_nulls().unique().sort()
-    names = [root.device_names.get(device) for device in devices] + [*root.device_names.values()]
-    categories = {own.cat for own in signatures}
+    whole = Process(root.rank, kept, tuple(details.allocations))
+    merged = [] if places.is_xla else split(events, kept, signature, signatures, details.titles)
+    readings = []
+    for process in merged or [whole]:
+        own = events if process.rows.all() else events.filter(process.rows)
+        reading = _reading(source, scan, options, own, process)
+        devices = own["device"].drop_nulls().unique().sort()
+        names = [*map(root.device_names.get, devices), *root.device_names.values()]
+        facts = _Facts(
+            producer="xla" if places.is_xla else "pytorch",
+            events=details.phases.total(),
+            world_size=root.world_size,
+            backend=root.backend,
+            gpu_name=next(filter(None, names), places.device_type),
+            cut_off=scan.cut_off or None,
+        )
+        job = source.path if merged else None if root.rank is None else "kineto"
+        readings.append(replace(reading, facts=reading.facts | facts, job=job))
+    first, categories = readings[0], {own.cat for own in signatures}
     warnings: list[Notice | str] = [
         *_damage_warnings(source, scan),
         *(
@@ -56,43 +79,60 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> Reading:
             for fault, n in faults.items()
         ),
         *(warning for category, warning in _UNUSED.items() if category in categories),
-        *timeline.warnings,
+        *first.warnings,
     ]
-    if root.rank is None and timeline.tables["collectives"].height and not places.is_xla:
+    if places.is_xla and _XLA_MOST_EVENTS in _event_counts(details.phases):
+        warnings.append(_CAPPED)
+    if first.rank is None and first.tables["collectives"].height and not places.is_xla:
         warnings.append(
             "it has collectives but no rank, so it is analysed on its own; start the profiler "
             "after init_process_group"
         )
+    skipped = scan.damage.lost + scan.unread + faults.total()
+    return [replace(first, warnings=tuple(warnings), skipped_records=skipped), *readings[1:]]
+
+
+def _reading(
+    source: Source, scan: Scan, options: ReadOptions, events: pl.DataFrame, process: Process
+) -> Reading:
+    details, rank, kept = scan.contents.details, process.rank, process.rows
+    messages = message_table(details.messages, replace(scan.root, rank=rank))
+    rows = messages["event"].to_numpy()
+    messages = messages.with_columns(event=(np.cumsum(kept) - 1)[rows]).filter(kept[rows])
+    timeline = build_timeline(events, options, rank=rank, messages=messages)
+    tables = timeline.tables
+    if records := b"".join(details.allocations.get(pid, b"") for pid in process.pids):
+        tables["counters"] = memory_counters(records, scan.root.base_ns, rank)
     return Reading(
         source=source.path,
-        tables=timeline.tables,
-        facts=_Facts(
-            producer="xla" if places.is_xla else "pytorch",
-            events=details.phases.total(),
-            world_size=root.world_size,
-            backend=root.backend,
-            gpu_name=next(filter(None, names), places.device_type),
-            cut_off=scan.cut_off or None,
-            step_source=timeline.step_source,
-        ),
-        warnings=tuple(warnings),
-        skipped_records=scan.damage.lost + scan.unread + details.phases["B"] + faults.total(),
-        job=None if root.rank is None else "kineto",
-        rank=root.rank,
+        tables=tables,
+        facts=Facts(step_source=timeline.step_source),
+        warnings=timeline.warnings,
+        rank=rank,
     )
+
+
+def _event_counts(phases: Counter[str]) -> tuple[int, int]:
+    """With and without the events that only name rows."""
+    written = phases.total() - phases[""]
+    return written, written - phases["M"]
 
 
 def _events(
-    scan: Scan, kinds: pl.DataFrame, is_xla: bool
+    scan: Scan, signatures: list[Signature], signature: Numbers, kinds: pl.DataFrame, is_xla: bool
 ) -> tuple[pl.DataFrame, Mask, Counter[str]]:
-    """The events that are spans, which of the complete events those are, and the faults found."""
+    """The timed events, which of them are spans, and the faults found."""
     contents, details = scan.contents, scan.contents.details
-    signature, start, duration, correlation = map(
-        contents.take, ("signature", "start", "duration", "correlation")
-    )
+    start, duration, correlation = map(contents.take, ("start", "duration", "correlation"))
     kept = kinds["category"].is_not_null().to_numpy()[signature]
     on_device = kinds["device"].is_not_null().to_numpy()[signature]
     faults: Counter[str] = Counter()
+    if details.opens:
+        begins, ends = halves.paired(details.opens, signatures, signature, start)
+        duration[begins] = start[ends] - start[begins]
+        correlation[begins] = np.maximum(correlation[begins], correlation[ends])
+        kept[np.setdiff1d(list(details.opens), begins)] = False
+        faults["only a beginning or only an end"] = len(details.opens) - 2 * len(begins)
     for fault, faulty in stamps.faults(start, duration, correlation, kept, on_device).items():
         faults[fault] = int(faulty.sum())
         kept &= ~faulty
@@ -107,7 +147,7 @@ def _events(
         is_call = pl.col("device").is_null() & (pl.col("correlation") >= 0)
         call = pl.lit("cuda_runtime", pl.Categorical)
         events = events.with_columns(category=pl.when(is_call).then(call).otherwise("category"))
-    return events if kept.all() else events.filter(kept), kept, +faults
+    return events, kept, +faults
 
 
 def _sparse(rows: int, **columns: Mapping[int, int]) -> dict[str, pl.Series]:
@@ -142,5 +182,3 @@ def _damage_warnings(source: Source, scan: Scan) -> Iterator[Notice | str]:
         )
     elif not scan.root.intact:
         yield "the metadata around its events is malformed or cut off; all events were read"
-    if phases["B"]:
-        yield f"left out {counted(phases['B'], 'range')} written as a begin and an end event"

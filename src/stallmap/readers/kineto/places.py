@@ -16,7 +16,6 @@ _ON_DEVICE = {"kernel", "gpu_memcpy", "gpu_memset", "cuda_sync"}
 _NOT_SPANS = {
     "gpu_user_annotation",  # host labels, repeated on device rows
     "trace",  # the recording window
-    "overhead",
     "external_correlation",
     "cuda_event",
     "cuda_profiler_range",
@@ -65,6 +64,8 @@ class Places:
         category = _category(event)
         if category in _NOT_SPANS:
             return Place(None)
+        if category == "overhead":  # It has no thread of its own.
+            return Place(category, None, "profiler")
         if category in _ON_DEVICE:
             return Place(category, _device(event.pid, event.device), _stream(event))
         if xla := _XLA_DEVICE.search(self._titles.get((str(event.pid), None), "")):

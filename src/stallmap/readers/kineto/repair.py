@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from stallmap.readers.kineto.schema import OTHER_PHASES, Args
+from stallmap.readers.kineto.schema import PHASES, Args
 
 Fields = dict[str, Any]
 
@@ -60,7 +60,7 @@ def encoded(fields: Fields) -> bytes:
     """An array of this one event, with its values in the types that the fast decoder takes."""
     phase, args = fields.get("ph"), fields.get("args")
     args = args if isinstance(args, dict) else {}
-    if isinstance(phase, str) and phase not in ("X", "M", *OTHER_PHASES) and len(phase) == 1:
+    if isinstance(phase, str) and phase not in PHASES and len(phase) == 1:
         return b'[{"ph":"?"}]'
     event: Fields = {"ph": _clean(str(phase))}
     for key in ("cat", "name", "pid", "tid"):
@@ -73,7 +73,12 @@ def encoded(fields: Fields) -> bytes:
         with suppress(ArithmeticError):
             if (time := Decimal(str(fields.get(key)))).is_finite():
                 event[key] = time
-    event["args"] = {"name": _clean(str(args.get("name", "")))} if phase == "M" else _typed(args)
+    if phase == "M":
+        event["args"] = {"name": _clean(str(args.get("name", "")))}
+    elif phase == "i":
+        event["args"] = {_clean(key): n for key, n in args.items() if isinstance(n, int)}
+    else:
+        event["args"] = _typed(args)
     return _ENCODER.encode([event])
 
 
@@ -95,7 +100,8 @@ def _end_of_value(data: bytes, start: int) -> int | None:
         try:
             return start + _LENIENT.raw_decode(text)[1]
         except json.JSONDecodeError as error:
-            if not error.msg.startswith("Unterminated") and error.pos <= len(text) - _TOKEN:
+            whole_token = error.pos <= len(text) - _TOKEN or "}" in text[error.pos :]
+            if whole_token and not error.msg.startswith("Unterminated"):
                 return None
         except (ValueError, ArithmeticError):  # a number with thousands of digits
             return None

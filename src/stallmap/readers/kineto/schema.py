@@ -64,6 +64,23 @@ class Complete(Event, Generic[Stamp], tag="X", gc=False):
     args: Args = Args()
 
 
+class Begin(Complete[Stamp], tag="B", gc=False):
+    dur: float = 0
+
+
+class End(Complete[Stamp], tag="E", gc=False):
+    dur: float = 0
+
+
+class Instant(Event, tag="i", gc=False):
+    """Only memory events are decoded further, so the others can hold anything."""
+
+    name: Raw = Raw()
+    pid: Raw = Raw()
+    ts: Raw = Raw()
+    args: Raw = Raw()
+
+
 class Title(Struct, frozen=True, gc=False):
     name: str | int = ""
 
@@ -75,8 +92,9 @@ class Metadata(Event, tag="M", gc=False):
     args: Title = Title()
 
 
-OTHER_PHASES = "sftiICBEbenNODPRSTFpvVc?"
+OTHER_PHASES = "sftICbenNODPRSTFpvVc?"
 """The last stands for any phase that is not in the format's specification."""
+PHASES = "XBEMi" + OTHER_PHASES
 _OTHERS = [msgspec.defstruct(phase, [], bases=(Event,), tag=phase) for phase in OTHER_PHASES]
 
 
@@ -84,5 +102,5 @@ _OTHERS = [msgspec.defstruct(phase, [], bases=(Event,), tag=phase) for phase in 
 def decoder(clock: Clock) -> msgspec.json.Decoder[list[Any]]:
     """For an array of events."""
     stamp: Any = Id if clock is Clock.WHOLE else clock.value
-    members: Any = (Complete[stamp], Metadata, *_OTHERS)
+    members: Any = (Complete[stamp], Begin[stamp], End[stamp], Instant, Metadata, *_OTHERS)
     return msgspec.json.Decoder(list[Union[members]])  # noqa: UP007
