@@ -1,7 +1,7 @@
-"""The file of machine counters that `record` writes: JSON objects, one a line.
+"""What `record` adds to PyTorch's traces: labels in them, and two kinds of file beside them.
 
-It is appended to while the command runs, so that whatever stops the recorder loses one line at
-most.
+A host has a file of machine counters, and a rank a probe file of settings and Python samples. Both
+hold JSON objects, one a line, and are appended to, so that a death loses one line at most.
 """
 
 from typing import Annotated
@@ -9,6 +9,18 @@ from typing import Annotated
 import msgspec
 
 VERSION = 1
+
+CHECKPOINT_SAVE = "stallmap::checkpoint_save"
+GARBAGE_COLLECTION = "stallmap::garbage_collection"
+COLLATE = "stallmap::collate"
+WORKER_START = "stallmap::worker_start"
+EVALUATION = "stallmap::evaluation"
+CLIP_GRAD = "stallmap::clip_grad"
+COMPILE = "stallmap::compile#"
+"""The reason follows: `FIRST_COMPILE`, or the guard that failed."""
+FIRST_COMPILE = "first call"
+ITERATOR = "enumerate({})#__next__"
+"""With the name of the iterator's class or generator function."""
 
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
@@ -45,4 +57,27 @@ class Remark(Entry, tag="remark", frozen=True):
     text: str
 
 
-AnyEntry = Header | Gauges | Step | Remark
+class ProbeHeader(Entry, tag="stallmap-probe", frozen=True):
+    version: int
+    rank: _Count
+
+
+class Noted(Entry, tag="settings", frozen=True):
+    """Some of `Settings`. A later value replaces an earlier one."""
+
+    values: dict[str, str | bool | int | float | None]
+
+
+class Samples(Entry, tag="samples", frozen=True):
+    """The times at which a thread had one stack."""
+
+    frames: list[tuple[str, _Count, str]]
+    """The user's own, outermost first: file, line and function."""
+    times: list[tuple[_Amount, _Amount]]
+    """Each with its duration."""
+    callee: str | None = None
+    leaf: str | None = None
+    worker: _Count | None = None
+
+
+AnyEntry = Header | Gauges | Step | Remark | ProbeHeader | Noted | Samples

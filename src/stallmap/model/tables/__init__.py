@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from stallmap.model.tables import collectives, counters, facts, ops, spans, steps, timings
+from stallmap.model.tables import collectives, counters, facts, ops, samples, spans, steps, timings
 from stallmap.model.topic import named_parts
 
 SCHEMAS: Mapping[str, pl.Schema] = {
@@ -18,6 +18,7 @@ SCHEMAS: Mapping[str, pl.Schema] = {
     "ops": ops.SCHEMA,
     "timings": timings.SCHEMA,
     "counters": counters.SCHEMA,
+    "samples": samples.SCHEMA,
     "facts": facts.SCHEMA,
     **named_parts("tables"),
 }
