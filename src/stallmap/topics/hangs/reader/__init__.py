@@ -1,0 +1,1 @@
+"""Readers of flight-recorder dumps, of stacks saved in a stall, and of timeouts in logs."""
