@@ -105,7 +105,7 @@ def test_a_command_in_one_string_is_refused(tmp_path):
 
 def test_a_command_that_runs_on_after_the_capture_is_announced_once(tmp_path, monkeypatch):
     monkeypatch.setattr("stallmap.record.launch._POLL_S", 0.01)
-    monkeypatch.setattr("stallmap.record.folder.Folder.all_saved", lambda _: True)
+    monkeypatch.setattr("stallmap.api.record.all_saved", lambda _: True)
     flag, calls = tmp_path / "announced", []
     wait = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.01; done; sleep 0.1', flag]
     stallmap.record_command(wait, tmp_path, on_saved=lambda: calls.append(flag.touch()))

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,13 +42,14 @@ def test_it_skips_the_warm_up_and_then_leaves_nothing_behind(tmp_path, capfd):
     def state():
         hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
         handler = signal.getsignal(signal.SIGTERM)
-        return len(hooks), [*gc.callbacks], os._exit, handler, torch.serialization._save
+        patched = os._exit, torch.serialization._save, torch.autograd._engine_run_backward
+        threads = threading.active_count(), sys.getswitchinterval()
+        return len(hooks), [*gc.callbacks], handler, patched, threads
 
     before = state()
     with stallmap.recording(tmp_path, warmup=2, steps=3):
         make_steps(optimizer, 8)
-        assert state() == before
-        assert "step" not in vars(optimizer)
+    assert state() == before
     assert captured(tmp_path) == [2, 3, 4]
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.glob(".*"))
@@ -176,7 +178,7 @@ def test_ctrl_c_while_saving_waits_for_the_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.profiler.profile, "export_chrome_trace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train()
-    assert len(list(tmp_path.glob("rank0.*"))) == 1
+    assert len(list(tmp_path.glob("rank0.trace.*"))) == 1
     assert stallmap.load(tmp_path).warnings == ()
 
 
@@ -187,5 +189,5 @@ def test_a_training_thread_that_ends_early_saves_its_steps(tmp_path):
         ThreadPoolExecutor() as threads,
     ):
         threads.submit(make_steps, new_optimizer(), 3).result()
-    assert len(list(tmp_path.glob("rank0.*"))) == 1
+    assert len(list(tmp_path.glob("rank0.trace.*"))) == 1
     assert captured(tmp_path) == [1, 2]

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stallmap.model.errors import UsageError, import_extra
-from stallmap.record.folder import REPORT_NAME, open_folder, traces_in
+from stallmap.record.folder import REPORT_NAME, Options, all_saved, open_folder, traces_in
+from stallmap.record.journals import stall_in
 from stallmap.record.launch import run_probed
 from stallmap.record.probe.plan import launcher_rank
 
@@ -41,35 +42,56 @@ def record_command(
     warmup: int = 5,
     steps: int = 20,
     stacks: bool = False,
+    shapes: bool = False,
+    memory: bool = False,
+    stall_after: float | None = None,
     overwrite: bool = False,
     on_saved: Callable[[], None] | None = None,
+    on_stall: Callable[[str], None] | None = None,
 ) -> Recorded:
     """Run a command to its end, and capture `steps` optimizer steps after `warmup` on every rank.
 
-    `on_saved` is called once if the command runs on for seconds after every rank has saved.
+    `on_saved` is called once if the command runs on for seconds after every rank has saved, and
+    `on_stall` with a description whenever steps stop ending.
     """
     if isinstance(command, str) or not command:
         raise UsageError('give the command as a list of words, such as ["python", "train.py"]')
     if warmup < 1:
         raise UsageError("the warm-up needs at least 1 step: its end shows where steps begin")
     path = Path(folder).expanduser()
-    with open_folder(path, warmup=warmup, steps=steps, stacks=stacks, overwrite=overwrite) as own:
-        sightings = 0
+    options = Options(
+        warmup=warmup,
+        steps=steps,
+        stacks=stacks,
+        shapes=shapes,
+        memory=memory,
+        stall_after=stall_after,
+        overwrite=overwrite,
+    )
+    with open_folder(path, options) as own:
+        sightings, stalled = 0, False
 
         def announce() -> None:
-            nonlocal sightings
-            if on_saved is not None and sightings < 2 and own.all_saved():
-                sightings += 1
-                if sightings == 2:  # a command that was about to end anyway needs no notice
-                    on_saved()
+            nonlocal sightings, stalled
+            journals = own.tend()
+            sightings += all_saved(journals) or sightings > 1
+            if on_saved and sightings == 2:  # a command that was about to end needs no notice
+                on_saved()
+            stall = stall_in(journals)
+            if on_stall and stall and not stalled:
+                on_stall(stall)
+            stalled = stall is not None
 
         exit_code = run_probed([os.fspath(word) for word in command], own.plan, announce)
-    return Recorded(path, exit_code, tuple(traces_in(path)), tuple(own.warnings))
+        own.succeeded = exit_code == 0
+    traces = () if own.restored else tuple(traces_in(path))
+    return Recorded(path, exit_code, traces, tuple(own.warnings))
 
 
 def report_path(recorded: Recorded) -> Path | None:
     """Where the report goes. Under `srun` or `mpirun` each rank has a recorder, and one reports."""
-    return recorded.folder / REPORT_NAME if recorded.traces and launcher_rank()[0] == 0 else None
+    has_content = recorded.traces or any(recorded.folder.glob("stall.*"))
+    return recorded.folder / REPORT_NAME if has_content and launcher_rank()[0] == 0 else None
 
 
 @contextmanager
@@ -79,6 +101,9 @@ def recording(
     warmup: int = 5,
     steps: int = 20,
     stacks: bool = False,
+    shapes: bool = False,
+    memory: bool = False,
+    stall_after: float | None = None,
     overwrite: bool = False,
 ) -> Iterator[Recorder]:
     """Capture `steps` optimizer steps of the block after `warmup`. Every rank enters it.
@@ -89,11 +114,21 @@ def recording(
     from stallmap.record.probe.session import Session
 
     path = Path(folder).expanduser()
-    with open_folder(path, warmup=warmup, steps=steps, stacks=stacks, overwrite=overwrite) as own:
+    options = Options(
+        warmup=warmup,
+        steps=steps,
+        stacks=stacks,
+        shapes=shapes,
+        memory=memory,
+        stall_after=stall_after,
+        overwrite=overwrite,
+    )
+    with open_folder(path, options) as own:
         session = Session(own.plan)
         session.attach()
         try:
             yield Recorder(path, session.mark_step)
+            own.succeeded = True
         finally:
             session.finish()
     for warning in own.warnings:

@@ -31,6 +31,16 @@ def command(
     stacks: Annotated[
         bool, typer.Option("--stacks", help="Capture Python calls too. This slows those steps.")
     ] = False,
+    shapes: Annotated[
+        bool, typer.Option("--shapes", help="Take shapes in every step, for batches that vary.")
+    ] = False,
+    memory: Annotated[
+        bool, typer.Option("--memory", help="Record allocations, and running out of GPU memory.")
+    ] = False,
+    stall_after: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Save stacks when no step has ended for this long."),
+    ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a recording that is in DIR.")
     ] = False,
@@ -44,14 +54,7 @@ def command(
     """
     from stallmap.api.record import record_command
 
-    def announce() -> None:
-        with suppress(OSError):  # whoever read standard error may have gone
-            print(
-                f"stallmap: the capture is saved. Wait for the end, press Ctrl-C, or run "
-                f"`stallmap report {shlex.quote(output)}` now.",
-                file=sys.stderr,
-            )
-
+    report = f"run `stallmap report {shlex.quote(output)}`"
     recorded = record_command(
         words,
         output,
@@ -59,7 +62,13 @@ def command(
         steps=steps,
         stacks=stacks,
         overwrite=overwrite,
-        on_saved=announce,
+        shapes=shapes,
+        memory=memory,
+        stall_after=stall_after,
+        on_saved=lambda: _say(
+            f"the capture is saved. Wait for the end, press Ctrl-C, or {report} now."
+        ),
+        on_stall=lambda stall: _say(f"{stall}. The job is left running; {report} to see why."),
     )
     try:
         with redirect_stdout(sys.stderr):
@@ -68,6 +77,11 @@ def command(
         traceback.print_exc()
     finally:  # a scheduler must hear how the training ended, whatever became of the report
         _exit_like(recorded.exit_code)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # whoever read standard error may have gone
+        print(f"stallmap: {text}", file=sys.stderr)
 
 
 def _conclude(recorded: "Recorded", report: bool) -> None:

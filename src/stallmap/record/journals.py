@@ -2,13 +2,31 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from stallmap.model.recording_format import Step
 from stallmap.model.units import counted, listed
 from stallmap.record.probe.plan import Plan
+
+_REMARKS = {
+    "fault": "the recording lacks some {part}, where the recorder failed: {cause}",
+    "kineto": "PyTorch's profiler warned: {text}",
+}
+_FIELDS: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "warmup": lambda details: {"warmup_steps": details["step"]},
+    "capture": lambda _: {"steps": []},
+    "no torch": lambda details: {"python_without_torch": details["python"]},
+    "limit": lambda details: {"limit": details["reason"]},
+    "stalled": lambda details: {"stall": (details["rank"], details["idle_s"])},
+    "resumed": lambda _: {"stall": None},
+    "saved": dict,
+    "ranges": dict,
+    "window": lambda details: {"window": details["trace"], "batches": dict(details["batches"])},
+}
 
 
 @dataclass
@@ -21,6 +39,17 @@ class Journal:
     steps: list[Step] = field(default_factory=list)
     failure: str | None = None
     python_without_torch: str | None = None
+    limit: str | None = None
+    """What ended the capture early."""
+    remarks: list[str] = field(default_factory=list)
+    stall: tuple[int, float] | None = None
+    """Its rank, and the seconds for which no step had ended, unless one has since."""
+    trace: str | None = None
+    window: str | None = None
+    """The trace of the steps that were taken with shapes."""
+    batches: dict[int, int] = field(default_factory=dict)
+    thread: int = 0
+    ranges: list[tuple[str, int, int]] = field(default_factory=list)
 
     @property
     def trained(self) -> bool:
@@ -28,7 +57,7 @@ class Journal:
 
     @property
     def saved(self) -> bool:
-        return bool(self.events["saved"])
+        return self.trace is not None
 
 
 def read_journals(plan: Plan) -> list[Journal]:
@@ -39,30 +68,44 @@ def _read(path: Path) -> Journal:
     journal = Journal()
     for line in path.read_bytes().splitlines():
         with suppress(ValueError):  # the process died while it wrote
-            details = json.loads(line)
-            event = details.pop("event")
-            journal.events[event] += 1
-            if event == "warmup":
-                journal.warmup_steps = details["step"]
-            elif event == "step":
-                journal.steps.append(Step(**details))
-            elif event == "failed":
-                journal.failure = journal.failure or details["cause"]
-            elif event == "no torch":
-                journal.python_without_torch = details["python"]
+            _add(journal, json.loads(line))
     return journal
+
+
+def _add(journal: Journal, details: dict[str, Any]) -> None:
+    event = details.pop("event")
+    journal.events[event] += 1
+    if event == "step":
+        journal.steps.append(Step(**details))
+    elif event == "failed":
+        journal.failure = journal.failure or details["cause"]
+    elif event in _REMARKS:
+        journal.remarks.append(_REMARKS[event].format(**details))
+    elif event in _FIELDS:
+        vars(journal).update(_FIELDS[event](details))
 
 
 def shortfalls(plan: Plan, journals: list[Journal]) -> list[str]:
     """Each reason why the recording holds less than was asked for, once."""
     trainers = [journal for journal in journals if journal.trained]
+    remarks = list(dict.fromkeys(remark for journal in journals for remark in journal.remarks))
+    if stalled := stall_in(journals):
+        remarks.insert(0, stalled)
     if not trainers:
-        return [f"no trace was recorded: {_why_none_trained(journals)}"]
+        return [f"no trace was recorded: {_why_none_trained(journals)}", *remarks]
     reasons: dict[str, list[Journal]] = {}
     for journal in trainers:
         if reason := _shortfall(plan, journal):
             reasons.setdefault(reason, []).append(journal)
-    return [_whose(some, len(trainers)) + reason for reason, some in reasons.items()]
+    return [_whose(some, len(trainers)) + reason for reason, some in reasons.items()] + remarks
+
+
+def stall_in(journals: list[Journal]) -> str | None:
+    if not (stalls := sorted(journal.stall for journal in journals if journal.stall)):
+        return None
+    ranks = f"{'rank' if len(stalls) == 1 else 'ranks'} {listed([rank for rank, _ in stalls])}"
+    seconds = min(idle for _, idle in stalls)
+    return f"no step ended for {seconds:,.0f} s on {ranks}; the stall files show where it stood"
 
 
 def _why_none_trained(journals: list[Journal]) -> str:
@@ -87,6 +130,11 @@ def _shortfall(plan: Plan, journal: Journal) -> str | None:
     steps = len(journal.steps)
     if journal.failure:
         return f"the capture failed: {journal.failure}"
+    if journal.limit:
+        return (
+            f"the capture ended at its limit after {steps} of the {plan.steps} steps: "
+            f"{journal.limit}"
+        )
     if journal.saved and steps < plan.steps:
         why = "started its own profiler" if journal.events["profiler"] else "ended"
         return f"the script {why} after {steps} of the {plan.steps} steps to capture"

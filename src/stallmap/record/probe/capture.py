@@ -3,93 +3,100 @@
 from __future__ import annotations
 
 import gzip
-import itertools
 import json
 import os
+import threading
 import time
 from contextlib import suppress
 
 import torch
 from torch.profiler import ProfilerActivity
 
-from .labels import close_range, open_range
-from .plan import TRACE_SUFFIX, Plan, launcher_rank
+from . import kineto
+from .plan import Plan, current_rank, is_distributed
+
+# Unlike `record_function`, these two skip the dispatcher, so they are safe while code is traced.
+open_range = torch.autograd._record_function_with_args_enter
+close_range = torch.autograd._record_function_with_args_exit
 
 _MARKER = "stallmap::step#"
-
-
-def current_rank() -> tuple[int, int]:
-    if _distributed():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return launcher_rank()
-
-
-def _distributed() -> bool:
-    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 class Capture:
     """Making one prepares the profiler. That is slow and uneven, so it is done a step ahead."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, shapes: bool, memory: bool, stacks: bool) -> None:
         self._plan = plan
         self._open: tuple[int, int, object] | None = None
+        self.thread = threading.get_ident()
+        """Only this thread can stop it."""
         self.started = False
         self.steps = 0
         self._profiler = torch.profiler.profile(
             activities=_activities(),
-            record_shapes=True,  # collectives' sizes come with the shapes
-            with_stack=plan.stacks,
+            record_shapes=shapes,
+            profile_memory=memory,
+            with_stack=stacks,
             experimental_config=torch.profiler._ExperimentalConfig(
                 enable_cuda_sync_events=torch.cuda.is_initialized()
             ),
         )
-        # Kineto reads this once, and otherwise announces itself on the script's standard error.
-        ours = "KINETO_LOG_LEVEL" not in os.environ
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        try:
+        with kineto.only_warnings(plan):
             self._profiler.prepare_trace()
-        finally:
-            if ours:
-                del os.environ["KINETO_LOG_LEVEL"]
 
     def start(self) -> None:
-        self._rank, world_size = current_rank()
-        self._profiler.start_trace()
-        self.started = True
-        if not _distributed():
-            placement = {"rank": self._rank, "world_size": world_size}
+        self.rank, world_size = current_rank()
+        with kineto.only_warnings(self._plan):
+            self._profiler.start_trace()
+            self.started = True
+        if not is_distributed():
+            placement = {"rank": self.rank, "world_size": world_size}
             self._profiler.add_metadata_json("distributedInfo", json.dumps(placement))
 
     def open_step(self, number: int) -> None:
         self._open = number, time.time_ns(), open_range(f"{_MARKER}{number}")
 
-    def close_step(self) -> None:
+    def close_step(self) -> dict[str, int]:
         assert self._open is not None
         (number, start, marker), self._open = self._open, None
         duration = time.time_ns() - start
-        self._plan.note("step", rank=self._rank, step=number, start_ns=start, duration_ns=duration)
         close_range(marker)
         self.steps += 1
+        return {"rank": self.rank, "step": number, "start_ns": start, "duration_ns": duration}
 
     def stop(self) -> None:
-        if not self.started:  # a prepared profiler can only be released by running it
-            self._profiler.start_trace()
-        if self._open is not None:
-            close_range(self._open[2])
-        self._profiler.stop_trace()
-
-    def save(self) -> None:
-        raw = os.path.join(self._plan.journals, f".{os.getpid()}.{os.uname().nodename}.json")
-        packed = f"{raw}.gz"
+        if threading.get_ident() != self.thread:
+            raise RuntimeError("PyTorch's profiler cannot be stopped from another thread")
         try:
-            self._profiler.export_chrome_trace(raw)
-            self._pack(raw, packed)
-            os.replace(packed, self._claim_name())
+            if self._open is not None:
+                close_range(self._open[2])
         finally:
-            for scratch in (raw, packed):
-                with suppress(OSError):
-                    os.remove(scratch)
+            self._release()
+
+    def _release(self) -> None:
+        """A profiler that is left running crashes the process at its exit."""
+        try:
+            with kineto.only_warnings(self._plan):
+                if not self.started:  # a prepared profiler can only be released by running it
+                    self._profiler.start_trace()
+                    close_range(open_range(_MARKER))  # or it warns that it has nothing
+                self._profiler.stop_trace()
+        finally:
+            if torch.autograd._profiler_enabled():
+                torch.autograd._disable_profiler()
+
+    def save(self, path: str) -> None:
+        raw = self._plan.scratch("raw.json")
+        try:
+            with kineto.only_warnings(self._plan):
+                self._profiler.export_chrome_trace(raw)
+            _check_written(raw)
+            self._pack(raw, path)
+        except BaseException:
+            _remove(path)
+            raise
+        finally:
+            _remove(raw, f"{raw}.tmp")
 
     def _pack(self, raw: str, packed: str) -> None:
         """Compress, and let only our finished steps bear the name that tools take for steps."""
@@ -103,14 +110,22 @@ class Capture:
                     text = text.replace(old.encode(), new.encode())
                 target.write(text)
 
-    def _claim_name(self) -> str:
-        """A rank can come twice, when a job restarts or a command trains several models."""
-        for attempt in itertools.count(1):
-            suffix = TRACE_SUFFIX if attempt == 1 else f".try{attempt}{TRACE_SUFFIX}"
-            path = os.path.join(self._plan.folder, f"rank{self._rank}{suffix}")
-            with suppress(FileExistsError), open(path, "x"):
-                break
-        return path
+
+def _check_written(raw: str) -> None:
+    """Kineto ignores a failed write. Writing on where it ended brings out the cause."""
+    with suppress(OSError), open(raw, "rb") as file:
+        file.seek(max(0, os.path.getsize(raw) - 4096))
+        if b'"traceName"' in file.read():
+            return
+    with open(raw if os.path.exists(raw) else f"{raw}.tmp", "ab") as more:
+        more.write(bytes(1 << 20))
+    raise OSError("PyTorch did not write the whole trace")
+
+
+def _remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.remove(path)
 
 
 def _activities() -> list[ProfilerActivity]:

@@ -2,36 +2,54 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing.util
 import os
 import signal
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .patches import Patches
 
-_GRACE_S = 3.0
+if TYPE_CHECKING:
+    from .patches import Observation
+
+_GRACE_S = 2.0
+_SAVING_S = 25.0
 _of_thread = threading.local()
+_deferred: dict[signal.Signals, object] = {}
+"""The handlers that `signals_deferred` has set aside."""
 
 
-def before_exit(action: Callable[[], None], patches: Patches) -> None:
+def at_exit(action: Callable[[], None], patches: Patches) -> None:
     # Unlike atexit, this also runs in the forked children of multiprocessing.
     patches.callback(multiprocessing.util.Finalize(None, action, exitpriority=100).cancel)
 
-    def act_then_exit(exit_now: Callable[..., None], *arguments: Any, **options: Any) -> None:
-        try:
-            action()
-        finally:
-            exit_now(*arguments, **options)
 
-    patches.wrap(os, "_exit", act_then_exit)
+def at_sudden_exit(
+    action: Callable[[], None], unblocked: threading.Event, patches: Patches
+) -> None:
+    """`unblocked` is set once the action no longer waits for a device."""
+
+    def act_first(*_: object, **__: object) -> Observation:
+        action()
+        yield
+
+    patches.observe("os:_exit", act_first)
     if not _in_main_thread():
         patches.callback(_at_thread_end(action).detach)
     elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        patches.callback(_Termination(action).disarm)
+        patches.callback(_Termination(action, unblocked).disarm)
+
+
+def die_of_sigterm() -> None:
+    """From any thread: only the main one may call `signal.signal`."""
+    ctypes.CDLL(None).signal(signal.SIGTERM, None)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 @contextmanager
@@ -51,9 +69,11 @@ def signals_deferred() -> Iterator[None]:
     known = {number: own for number, own in handlers.items() if own is not None}
     for number in known:
         signal.signal(number, hold)
+    _deferred.update(known)
     try:
         yield
     finally:
+        _deferred.clear()
         for number, own in known.items():
             signal.signal(number, own)
         for arrived in held:
@@ -80,13 +100,12 @@ class _Termination:
     """SIGTERM, which launchers send to the other ranks when one fails.
 
     A Python handler cannot run while the main thread is stuck in a collective, and such a process
-    must still die. So a thread watches for the signal, and ends it if the handler does not start.
+    must still die. Stopping the profiler waits for the same collective. So a thread watches for the
+    signal, and ends the process unless the action gets past that wait.
     """
 
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
-        self._handling = threading.Event()
-        self._exit_now = os._exit.__wrapped__  # type: ignore[attr-defined]
+    def __init__(self, action: Callable[[], None], unblocked: threading.Event) -> None:
+        self._action, self._unblocked = action, unblocked
         arrivals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
         threading.Thread(target=self._watch, args=(arrivals,), daemon=True).start()
@@ -106,16 +125,16 @@ class _Termination:
         os.close(self._wakeup)
 
     def _handle(self, *_: object) -> None:
-        self._handling.set()
         try:
             self._action()
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            os.kill(os.getpid(), signal.SIGTERM)
+            die_of_sigterm()
 
     def _watch(self, arrivals: int) -> None:
         with open(arrivals, "rb", buffering=0) as signals:
             while number := signals.read(1):
-                ours = signal.getsignal(signal.SIGTERM) == self._handle
-                if number[0] == signal.SIGTERM and ours and not self._handling.wait(_GRACE_S):
-                    self._exit_now(128 + signal.SIGTERM)
+                handler = _deferred.get(signal.SIGTERM) or signal.getsignal(signal.SIGTERM)
+                if number[0] == signal.SIGTERM and handler == self._handle:
+                    if self._unblocked.wait(_GRACE_S):
+                        time.sleep(_SAVING_S)
+                    die_of_sigterm()

@@ -4,60 +4,34 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
-from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
-from .plan import PLAN_VARIABLE, Plan
+from .imports import Awaited
+from .plan import PLAN_VARIABLE, Plan, cause_of
+
+_OLDEST_TORCH = (2, 1)
 
 
 def await_torch() -> None:
-    if PLAN_VARIABLE not in os.environ:
-        return
-    plan = Plan(*json.loads(os.environ[PLAN_VARIABLE]))
-    if "torch" in sys.modules:  # a .pth file can import it before sitecustomize runs
-        _attach(plan)
-    else:
-        sys.meta_path.insert(0, _TorchFinder(plan))
+    if PLAN_VARIABLE in os.environ:
+        plan = Plan(*json.loads(os.environ[PLAN_VARIABLE]))
+        Awaited(
+            "torch",
+            lambda torch: _attach(plan, torch),
+            lambda: plan.note("no torch", python=sys.executable),
+        )
 
 
-def _attach(plan: Plan) -> None:
+def _attach(plan: Plan, torch: ModuleType) -> None:
     try:
+        release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+        if release < _OLDEST_TORCH:
+            oldest = ".".join(map(str, _OLDEST_TORCH))
+            raise RuntimeError(f"it needs torch {oldest} or newer, and this is {torch.__version__}")
         from .session import Session
 
         Session(plan).attach()
     except Exception as error:
-        plan.note("failed", cause=f"PyTorch 2.1 or newer is needed ({error!r})")
-
-
-class _TorchFinder:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
-        if name != "torch":
-            return None
-        for finder in sys.meta_path:
-            if finder is self or not hasattr(finder, "find_spec"):
-                continue
-            if spec := finder.find_spec(name, *where):
-                return self._watched(spec)
-        self._plan.note("no torch", python=sys.executable)
-        return None
-
-    def _watched(self, spec: ModuleSpec) -> ModuleSpec:
-        # Libraries look torch up without importing it, so only running the module counts.
-        loader: Any = spec.loader
-        if loader is None:
-            return spec
-        run_module = loader.exec_module
-
-        def run_then_attach(module: ModuleType) -> None:
-            run_module(module)
-            if module.__name__ == "torch" and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                _attach(self._plan)
-
-        loader.exec_module = run_then_attach
-        return spec
+        plan.note("failed", cause=cause_of(error))
