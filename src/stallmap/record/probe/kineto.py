@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .plan import Plan
+from .plan import Plan, release_of
 
 _LEVEL, _WARNINGS = "KINETO_LOG_LEVEL", "2"
 _TEARDOWN = "TEARDOWN_CUPTI"
@@ -61,8 +61,7 @@ def may_detach(uses_graphs: bool) -> bool:
     """
     if _TEARDOWN in os.environ or not (torch.version.cuda and torch.cuda.is_initialized()):
         return False
-    release = tuple(map(int, torch.version.cuda.split(".")[:2]))
-    return release >= _SAFE_WITH_GRAPHS or not uses_graphs
+    return release_of(torch.version.cuda) >= _SAFE_WITH_GRAPHS or not uses_graphs
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import NamedTuple
@@ -66,6 +67,10 @@ class Plan(NamedTuple):
 def append_lines(path: str, *entries: object) -> None:
     with open(path, "a", encoding="utf-8") as file:
         file.write("".join(json.dumps(entry) + "\n" for entry in entries))
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def cause_of(error: BaseException) -> str:

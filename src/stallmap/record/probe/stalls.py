@@ -9,7 +9,7 @@ import threading
 import torch
 
 from .history import History
-from .plan import Plan, current_rank, is_distributed
+from .plan import Plan, current_rank, is_distributed, release_of
 from .stacks import stack_of
 
 _BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
@@ -18,7 +18,7 @@ _BUFFER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 def turn_on_flight_recorder() -> None:
     """It is read when the first process group is made."""
     if not any(name in os.environ for name in _BUFFER_SIZES):
-        older = torch.__version__ < "2.8"
+        older = release_of(torch.__version__) < (2, 8)
         os.environ[_BUFFER_SIZES[older]] = "2000"
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 from types import ModuleType
 
 from .imports import Awaited
-from .plan import PLAN_VARIABLE, Plan, cause_of
+from .plan import PLAN_VARIABLE, Plan, cause_of, release_of
 
 _OLDEST_TORCH = (2, 1)
 
@@ -26,10 +25,11 @@ def await_torch() -> None:
 
 def _attach(plan: Plan, torch: ModuleType) -> None:
     try:
-        release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
-        if release < _OLDEST_TORCH:
+        if release_of(torch.__version__) < _OLDEST_TORCH:
             oldest = ".".join(map(str, _OLDEST_TORCH))
             raise RuntimeError(f"it needs torch {oldest} or newer, and this is {torch.__version__}")
+        if not torch.autograd.kineto_available():
+            raise RuntimeError("this torch was built without Kineto, its profiler; pip's has it")
         from .session import Session
 
         Session(plan).attach()
