@@ -32,7 +32,7 @@ _LONGEST_FIXED_BYTES = 260
 _FRAME, _STOP, _LONG_PUT = 0x95, ord("."), ord("r")
 _FREE_MEMORY_BYTES, _MEMORY_PER_BYTE = 128 * 2**20, 40
 _FREE_S, _BYTES_PER_S = 10, 10**6
-_FREE_ITEMS, _ITEMS_PER_BYTE = 10**5, 16
+_FREE_ITEMS, _ITEMS_PER_BYTE = 10**5, 2
 """Real files take about 12 bytes of memory, 30 ns and at most one item for each of their bytes."""
 
 
@@ -49,6 +49,20 @@ class Data:
         self.items_left -= sum(map(len, lists))
         if self.items_left < 0:
             raise self.source.error("its shared references repeat far more data than it holds")
+
+    def distinct(self, lists: Iterable[Any]) -> tuple[list[int], list[Any]]:
+        """Each list's number, and the list of each number. Those that share all items are one."""
+        by_id: dict[int, int] = {}
+        by_items: dict[tuple[int, ...], int] = {}
+        codes, found = [], list[Any]()
+        for one in lists:
+            if (code := by_id.get(id(one))) is None:
+                items = one if isinstance(one, list) else []
+                code = by_id[id(one)] = by_items.setdefault(tuple(map(id, items)), len(found))
+                if code == len(found):
+                    found.append(items)
+            codes.append(code)
+        return codes, found
 
     def shaped(self, value: object, shape: type[T]) -> T:
         """The value in the given type. Nothing nested deeper than the type is looked at."""
@@ -78,10 +92,13 @@ def plain_data(source: Source) -> Iterator[Data]:
     """The file's content. The cycle collector rests meanwhile: it would triple the time."""
     collecting = gc.isenabled()
     gc.disable()
+    data = Data(source, None, _FREE_ITEMS)
     try:
-        value, size = _unpickled(source) if is_pickle(source) else _json(source)
-        yield Data(source, value, _FREE_ITEMS + _ITEMS_PER_BYTE * size)
+        data.value, size = _unpickled(source) if is_pickle(source) else _json(source)
+        data.items_left += _ITEMS_PER_BYTE * size
+        yield data
     finally:
+        data.value = None  # or the collector would wake up to all of it
         if collecting:
             gc.enable()
 

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -32,25 +33,40 @@ def _plain(text: str) -> str:
     return shorten(text, _MOST_LETTERS).encode(errors="replace").decode()
 
 
+class Code(IntEnum):
+    """What a file holds, from the farthest from the user to the nearest."""
+
+    NATIVE = 0
+    PYTORCH = 1
+    LIBRARY = 2
+    OWN = 3
+
+
 @lru_cache(maxsize=4096)
-def nearness(file: str) -> int:
-    """2 for the user's own code, 1 for other Python outside PyTorch, and 0 for the rest."""
+def code_in(file: str) -> Code:
     path = file[-_MOST_LETTERS:].replace("\\", "/")
-    if _FRAMEWORK.search(path) or not _PYTHON.search(path):
-        return 0
-    return 2 if is_own_code(f"{path}(1): ") else 1
+    if not _PYTHON.search(path):
+        return Code.NATIVE
+    if _FRAMEWORK.search(path):
+        return Code.PYTORCH
+    return Code.OWN if is_own_code(f"{path}(1): ") else Code.LIBRARY
 
 
 def own_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame of the user's code, or else of a library other than PyTorch."""
     library = None
     for frame in frames:
-        near = nearness(frame.filename)
-        if near == 2:
+        code = code_in(frame.filename)
+        if code == Code.OWN:
             return frame
-        if near and library is None:
+        if code == Code.LIBRARY and library is None:
             library = frame
     return library
+
+
+def location_in(row: Mapping[str, Any]) -> Location | None:
+    """Of a table's row with `file`, `line` and `function`."""
+    return Location(row["file"], row["line"], row["function"]) if row["file"] else None
 
 
 def describe(place: Location) -> str:

@@ -9,10 +9,18 @@ stallmap.widget("waits", (target, { boxes }) => {
   const rows = [];
   const cards = boxes.map(({ ranks, lines, level, guilty }) => {
     const card = element("div", { className: guilty ? "wait guilty" : "wait" },
-      element("b", {}, ranks), ...lines.map((line) => element("span", {}, line)));
+      element("b", {}, ranks), ...lines.map((line) => element("span", {},
+        ...line.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]))));
     (rows[level] ??= element("div", { className: "level" })).append(card);
     return card;
   });
+  // Each box goes below those that it waits for, so that few arrows cross.
+  const place = (card) => [...card.parentNode.children].indexOf(card);
+  for (const row of rows.filter(Boolean)) {
+    const above = (card) => boxes[cards.indexOf(card)].needs.map((other) => place(cards[other]));
+    const mean = (card) => above(card).reduce((sum, at, _, all) => sum + at / all.length, 0);
+    row.append(...[...row.children].sort((a, b) => mean(a) - mean(b)));
+  }
   const arrows = shape("svg", { "aria-hidden": true });
   const board = element("div", { className: "board" }, arrows, ...rows.filter(Boolean));
   board.style.setProperty("--guilty", stallmap.colour("outlier"));
@@ -39,4 +47,5 @@ stallmap.widget("waits", (target, { boxes }) => {
     needs.filter((other) => other !== at).flatMap((other) => arrow(cards[at], cards[other]))));
   new ResizeObserver(join).observe(board);
   join();
+  board.parentNode.scrollLeft = (board.offsetWidth - board.parentNode.clientWidth) / 2;
 });

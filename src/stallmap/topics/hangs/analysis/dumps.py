@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from stallmap.model.finding import Location
+from stallmap.timeline.stacks import location_in
 from stallmap.topics.hangs.analysis.waits import Call, Ranks, Wait, may_differ_in_size, ordered
 from stallmap.topics.hangs.schema import MOST_RANKS
 
@@ -53,7 +53,7 @@ def group_label(name: str | None, description: str | None) -> str:
 
 def call_of(row: dict[str, Any], ranks: Ranks) -> Call:
     elements = None if may_differ_in_size(row["op"]) else row["elements"]
-    place = Location(*(row[key] for key in _PLACE)) if row["file"] else None
+    place = location_in(row)
     return Call(row["op"], ranks, row["sizes"] or "", elements, row["dtypes"] or "", place)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated, Any
 
@@ -72,26 +71,32 @@ def read(source: Source, context: Context) -> list[Reading]:
     if rank is None:
         raise source.error("a dump's rank is only in its file's name, which must end with it")
     with plain_data(source) as data:
-        dump = data.shaped(data.value, _Dump)
-        data.charge(config.ranks for config in (dump.pg_config or {}).values())
-        tables = {"comm_calls": _calls(data, dump.entries), "comm_groups": _groups(dump)}
+        tables = _tables(data)
     ranked = {name: rows.with_columns(rank=pl.lit(rank, pl.Int32)) for name, rows in tables.items()}
     return [Reading(source=source.path, tables=ranked, rank=rank, companion=True)]
 
 
-def _calls(data: Data, entries: list[_Entry]) -> pl.DataFrame:
+def _tables(data: Data) -> dict[str, pl.DataFrame]:
+    dump = data.shaped(data.value, _Dump)
+    # Groups with the same members share one text, which is cheap to go through.
+    data.charge(range(len(group.ranks) // 64) for group in (dump.pg_config or {}).values())
+    names = [entry.group[0] for entry in dump.entries]
+    called = dict(zip(names, dump.entries, strict=True))
+    return {"comm_calls": _calls(data, dump.entries, names), "comm_groups": _groups(dump, called)}
+
+
+def _calls(data: Data, entries: list[_Entry], groups: list[str]) -> pl.DataFrame:
     """Entries repeat a few kinds of call, so each kind is described once."""
-    inputs = _inputs(data, entries)
-    stacks = data.shaped([entry.frames for entry in entries], list[Any])
-    places = _places(data, stacks)
-    kinds: dict[tuple[Any, ...], int] = {}
-    codes = [
-        kinds.setdefault((entry.group[0], entry.profiling_name, tensors, place), len(kinds))
-        for entry, tensors, place in zip(entries, inputs, places, strict=True)
-    ]
+    stack_codes, stacks = data.distinct([entry.frames for entry in entries])
+    frames = [own_frame(data.shaped(stack, list[Frame])) for stack in stacks]
+    ops = [entry.profiling_name for entry in entries]
+    kinds: dict[tuple[str, str, bytes, int], int] = {}
+    keys = zip(groups, ops, _inputs(data, entries), stack_codes, strict=True)
+    codes = pl.Series([kinds.setdefault(key, len(kinds)) for key in keys], dtype=pl.UInt32)
     described = ("group_name", "op", "peer", "sizes", "elements", "dtypes")
     columns = {name: CALLS[name] for name in (*described, "file", "line", "function")}
-    rows = pl.DataFrame([_described(*kind) for kind in kinds], columns, orient="row")
+    told = [_described(group, op, tensors, frames[stack]) for group, op, tensors, stack in kinds]
+    rows = pl.DataFrame(told, columns, orient="row")
     peers = rows["peer"].is_not_null().gather(codes).to_list()
     seqs = [
         (e.seq_id if e.collective_seq_id is None else e.p2p_seq_id if p2p else e.collective_seq_id)
@@ -101,7 +106,7 @@ def _calls(data: Data, entries: list[_Entry]) -> pl.DataFrame:
         e.retired if e.profiling_name.startswith("gloo") else e.state == "completed"
         for e in entries
     ]
-    calls = rows[pl.Series(codes, dtype=pl.UInt32)].with_columns(
+    calls = rows[codes].with_columns(
         seq=pl.Series(seqs, dtype=pl.Int64),
         finished=pl.Series(finished, dtype=pl.Boolean),
         time_ns=pl.Series([entry.time_created_ns or None for entry in entries], dtype=pl.Int64),
@@ -123,16 +128,6 @@ def _inputs(data: Data, entries: list[_Entry]) -> list[bytes]:
         strict=True,
     )
     return list(map(msgspec.json.Encoder().encode, pairs))
-
-
-def _places(data: Data, stacks: list[Any]) -> Iterator[Frame | None]:
-    known: dict[tuple[int, ...], Frame | None] = {}
-    stacks = [stack if isinstance(stack, list) else () for stack in stacks]
-    data.charge(stacks)
-    for stack in stacks:
-        if (key := tuple(map(id, stack))) not in known:
-            known[key] = own_frame(data.shaped(stack, list[Frame]))
-        yield known[key]
 
 
 def _described(group: str, name: str, tensors: bytes, frame: Frame | None) -> tuple[Any, ...]:
@@ -166,10 +161,9 @@ def _unbatched(calls: pl.DataFrame, entries: list[_Entry]) -> pl.DataFrame:
     return calls.with_columns(finished=pl.Series(finished)).filter(pl.Series(kept))
 
 
-def _groups(dump: _Dump) -> pl.DataFrame:
+def _groups(dump: _Dump, called: dict[str, _Entry]) -> pl.DataFrame:
     """A row for each group, and one in any case, to show that the rank left a dump."""
     configs = dump.pg_config or {}
-    called = {entry.group[0]: entry for entry in dump.entries}
     ids = _local_ids(dump, {name: entry.pg_id for name, entry in called.items()})
     rows = []
     for name in {**configs, **called} or [""]:

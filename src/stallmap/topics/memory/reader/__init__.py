@@ -1,0 +1,1 @@
+"""Readers of memory snapshots, and of out-of-memory messages in logs."""
