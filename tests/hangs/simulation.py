@@ -25,9 +25,9 @@ class Job:
         self.programs = {rank: [] for rank in range(self.size)}
         for rank, program in self.programs.items():
             stage, first = rank // (tp * dp), rank - rank % (tp * dp)
-            tensor = self._group("tp", range(rank - rank % tp, rank - rank % tp + tp))
-            data = self._group("dp", range(first + rank % tp, first + tp * dp, tp))
-            pipe = self._group("pp", range(rank % (tp * dp), self.size, tp * dp))
+            tensor = self.group("tp", range(rank - rank % tp, rank - rank % tp + tp))
+            data = self.group("dp", range(first + rank % tp, first + tp * dp, tp))
+            pipe = self.group("pp", range(rank % (tp * dp), self.size, tp * dp))
             step = [Op(pipe, "recv", peer=rank - tp * dp, line=11)] * (stage > 0)
             step += [Op(tensor, "_all_gather_base", line=12)]
             step += [Op(tensor, "all_to_all", size=100 + rank, line=13)]
@@ -37,7 +37,7 @@ class Job:
         self.frozen = {}
         """For a rank with a stopped GPU, how many calls it is known to have finished."""
 
-    def _group(self, description, ranks):
+    def group(self, description, ranks):
         group = (description, list(ranks))
         known = (name for name, other in self.groups.items() if other == group)
         name = next(known, str(len(self.groups)))

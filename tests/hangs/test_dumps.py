@@ -205,3 +205,15 @@ def test_the_waits_are_drawn(cli, open_report, tmp_path):
     assert page.locator(".waits .guilty").all_inner_texts() == ["rank 3\nnever arrived"]
     assert page.locator(".waits .wait").count() == 4
     assert page.locator(".waits .head").count() == 3
+
+
+def test_a_group_that_has_left_a_wrapped_buffer_was_not_missed(tmp_path):
+    job = Job(tp=2, dp=2, steps=0)
+    for rank, program in job.programs.items():
+        pair = job.group("tp", range(rank - rank % 2, rank - rank % 2 + 2))
+        program += [Op("0"), *[Op(pair)] * (20 if rank < 2 else 3)]
+    for rank, dump in job.dumps():
+        entries = [entry | {"profiling_name": "gloo:all_reduce"} for entry in dump["entries"][-10:]]
+        wrapped = dump | {"entries": entries, "pg_config": {"": {"ranks": "[]"}}}
+        (tmp_path / f"trace_{rank}").write_bytes(pickle.dumps(wrapped))
+    assert diagnose(tmp_path) == []

@@ -30,11 +30,11 @@ def test_the_silent_rank_is_named_with_its_last_error(fixtures):
     [finding] = diagnose(fixtures / "watchdog_log" / "nccl" / "job.log")
     assert (finding.cause, finding.rank) == ("never_arrived", 2)
     assert "The log of rank 2 says: OSError: [Errno 116] Stale file handle" in finding.evidence
-    assert "silence" in finding.caveat
 
 
 def test_gloo_timeouts_count_too(fixtures):
-    assert verdicts(fixtures / "watchdog_log" / "gloo.txt") == [("never_arrived", [1])]
+    [finding] = diagnose(fixtures / "watchdog_log" / "gloo.txt")
+    assert (finding.cause, finding.rank, "silence" in finding.caveat) == ("never_arrived", 1, True)
 
 
 def test_a_filtered_log_decides_nothing(tmp_path):
@@ -108,3 +108,15 @@ def test_a_line_is_found_once_wherever_a_block_ends(tmp_path):
         log(tmp_path, "x\n" * (2**19 - 10), " " * shift, "before NEEDLE after\n", "y\n" * 2**19)
         found = lines_with(Source.of(tmp_path / "job.log"), [b"NEEDLE", b"after"])
         assert [line.strip() for line in found] == ["before NEEDLE after"]
+
+
+def test_groups_that_share_a_printed_name_are_not_mixed(tmp_path):
+    first = [timeout(rank, 90, group="1") for rank in (0, 1)]
+    second = [timeout(rank, 95, size=8, local=rank - 2, group="1") for rank in (2, 3)]
+    assert verdicts(log(tmp_path, *first, *second)) == [("undecidable", [])]
+
+
+def test_peers_that_lose_a_rank_that_crashed(tmp_path):
+    lost = "[rank{}]: RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer\n"
+    log(tmp_path, "[rank2]: KeyError: 'label'\n", *map(lost.format, (1, 3)))
+    assert verdicts(tmp_path) == [("never_arrived", [2])]

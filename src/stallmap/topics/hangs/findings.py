@@ -59,6 +59,8 @@ def _finding(hang: Hang, blame: Blame) -> Finding:
     resumed = any(stack.resumed for stack in hang.stacks.values())
     place = location(hang, blame)
     title = _title(blame, place)
+    if resumed and blame.cause == "never_arrived":
+        title = f"{subject(blame.ranks, 'kept')} the others waiting"
     return Finding(
         kind="hang",
         cause=blame.cause,

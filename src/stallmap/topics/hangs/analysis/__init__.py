@@ -94,6 +94,8 @@ def _from_dumps(profile: Profile, runs: list[str]) -> Hang:
     dumps = Dumps(calls, groups, _world_size(profile, runs))
     waits = find_waits(dumps)
     blames = find_blames(dumps, waits, stacks)
+    if any(stack.resumed for stack in stacks.values()):  # no job outlives the other causes
+        blames = [blame for blame in blames if blame.cause == "never_arrived"]
     if stacks and not blames:
         blames = [_by_stacks(stacks)]
     return Hang(

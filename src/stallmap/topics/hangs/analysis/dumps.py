@@ -67,6 +67,8 @@ class Dumps:
         self.world_size = max(world_size, highest + 1)
         self.oldest: dict[int, tuple[str, int, int | None, str]] = {}
         """Each rank's oldest unfinished call: its group, number, peer and operation."""
+        self.partial: set[int] = set()
+        """The ranks whose earlier calls are gone from their dumps."""
         self._note_groups(groups.drop_nulls("group_name"), lists)
         self._note_progress(groups.drop_nulls(["group_name", "rank"]))
 
@@ -83,10 +85,11 @@ class Dumps:
         ends = (
             self.calls.lazy()
             .group_by("rank", "group_name", _COLLECTIVE.alias("collective"))
-            .agg(seq.max(), done=pl.when(finished).then(seq).max())
+            .agg(seq.max(), done=pl.when(finished).then(seq).max(), first=seq.min())
             .collect(engine="streaming")
         )
         with_p2p = set(ends.filter(~pl.col("collective"))["group_name"])
+        self.partial.update(ends.filter(pl.col("first") > 1)["rank"])
         idle = set()
         for rank, name, enqueued, completed in counters.select(
             "rank", "group_name", "enqueued", "completed"
@@ -97,7 +100,7 @@ class Dumps:
             if enqueued is not None and enqueued == completed and not group.gloo:
                 idle.add((rank, name))
         passed = {}
-        for rank, name, _, last, done in ends.filter("collective").rows():
+        for rank, name, _, last, done, _ in ends.filter("collective").rows():
             group = self.groups.setdefault(name, Group(name))
             group.entered[rank] = last
             passed[rank, name] = -1 if done is None or group.gloo else done
@@ -115,8 +118,9 @@ class Dumps:
         return [m for m in group.members if m in self.ranks and group.entered.get(m, 0) < key[1]]
 
     def first_missed(self, group: Group) -> int:
-        """The number of the first collective that a member with a dump has not made."""
-        present = (group.entered.get(rank, 0) for rank in group.members if rank in self.ranks)
+        """The number of the first collective that a member is known not to have made."""
+        whole = (m for m in group.members if m in self.ranks and m not in self.partial)
+        present = [*group.entered.values(), *(0 for m in whole if m not in group.entered)]
         return min(present, default=0) + 1
 
     def finishers(self, key: Key) -> list[int]:

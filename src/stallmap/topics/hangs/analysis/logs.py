@@ -96,19 +96,29 @@ def judge(episode: Episode, world_size: int) -> Hang:
     return Hang(episode.run, world, seen, waits, blames, errors=errors, waited_ns=longest)
 
 
-def _waits(episode: Episode, world: int) -> Iterator[Wait]:
-    progress, signals = episode.firsts("progress"), episode.firsts("signal")
-    groups: dict[tuple[str | None, int | None], list[Row]] = {}
+def _groups(episode: Episode) -> dict[tuple[str | None, int | None], list[Row]]:
+    """The timeouts of each group. Some releases print no name, or one that groups share.
+
+    The offset between global and local rank then tells them apart.
+    """
+    progress, named = episode.firsts("progress"), dict[str | None, list[Row]]()
     for rank, row in sorted(episode.firsts("timeout").items()):
-        named = row if row["group_name"] else progress.get(rank, row)
-        row = row | {key: named[key] for key in ("group_name", "description")}
-        # Without a name, the offset between global and local rank tells groups apart.
-        offset = 0 if row["group_rank"] is None else rank - row["group_rank"]
-        groups.setdefault((row["group_name"], None if row["group_name"] else offset), []).append(
-            row
-        )
-    for (name, offset), rows in groups.items():
-        default = name == "0" or offset == 0
+        told = row if row["group_name"] else progress.get(rank, row)
+        row = row | {key: told[key] for key in ("group_name", "description")}
+        named.setdefault(row["group_name"], []).append(row)
+    groups: dict[tuple[str | None, int | None], list[Row]] = {}
+    for name, rows in named.items():
+        is_one = name and len({row["group_rank"] for row in rows}) == len(rows)
+        for row in rows:
+            offset = 0 if row["group_rank"] is None else row["rank"] - row["group_rank"]
+            groups.setdefault((name, None if is_one else offset), []).append(row)
+    return groups
+
+
+def _waits(episode: Episode, world: int) -> Iterator[Wait]:
+    signals = episode.firsts("signal")
+    for (name, offset), rows in _groups(episode).items():
+        default = name == "0" or (name is None and offset == 0)
         members = tuple(range(world)) if default else _members(rows)
         counters = {rank: row for rank, row in signals.items() if default and row["enqueued"]}
         for seq in dict.fromkeys(row["seq"] for row in rows):
@@ -177,7 +187,11 @@ def _blames(episode: Episode, waits: list[Wait], world: int) -> list[Blame]:
     if waits and not silent:  # a group's last members cannot be placed by those before them
         silent = _behind(episode) - waiting
         waits = [w if w.blockers else replace(w, blockers=ordered(silent)) for w in waits]
-    proven = silent if episode.of("absent") else silent & stuck or silent & spoke
+    lost = episode.firsts("peer_lost").keys()
+    crashed = episode.firsts("error").keys() - waiting - lost
+    silent |= crashed if lost else set()
+    signs = (silent & ranks for ranks in (stuck, spoke, crashed))
+    proven = silent if episode.of("absent") else next(filter(None, signs), set())
     few = len(silent) == 1 or len(silent) < len(waiting)
     if late := ordered(proven or (silent if few and not episode.of("filtered") else ())):
         caveat = None if proven else _SILENCE
@@ -187,7 +201,7 @@ def _blames(episode: Episode, waits: list[Wait], world: int) -> list[Blame]:
         return merged(Blame("gpu_fault", wait.waiters, (wait,)) for wait in held)
     if not silent and (ring := cycle(waits)):
         return [Blame("wait_cycle", (), tuple(ring), ordered(r for w in ring for r in w.waiters))]
-    suspects = ordered(stuck or set(range(world)) - waiting - episode.firsts("peer_lost").keys())
+    suspects = ordered(stuck or set(range(world)) - waiting - lost)
     largest = tuple(sorted(waits, key=lambda wait: -len(wait.waiters)))
     return [Blame("undecidable", (), largest, suspects, (_why_not(episode, waits, suspects),))]
 
