@@ -18,6 +18,7 @@ from stallmap.model.reading import SkippedFile
 from stallmap.readers.base import Context
 
 NOT_A_PROFILE = "not a profile"
+_NO_MATCH = "--log-pattern finds fewer than three steps with a time in it"
 _WORTH_WORKERS_BYTES = 48 * 2**20
 """Below this much in all, starting workers takes longer than they save."""
 _SHARED_BYTES = 256 * 2**20
@@ -111,11 +112,12 @@ class Dispatch:
         elif outcome.archive:
             self._open_archive(source)
         else:
-            self.skipped.append(SkippedFile(source.path, NOT_A_PROFILE))
+            reason = _NO_MATCH if self.options.log_pattern else NOT_A_PROFILE
+            self.skipped.append(SkippedFile(source.path, reason))
 
     def _open_archive(self, archive: Source) -> None:
         try:
-            found = unpack(replace(archive), self.scratch, lambda s: bool(detect(s)))
+            found = unpack(replace(archive), self.scratch, lambda s: bool(detect(s, self.options)))
         except InputError as error:
             self.errors.append(error)
             return

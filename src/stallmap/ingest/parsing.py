@@ -12,6 +12,7 @@ from stallmap.io.compression import check_growth
 from stallmap.io.source import Source
 from stallmap.model import tables
 from stallmap.model.errors import StallmapError
+from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
 from stallmap.model.topic import Format, formats, parts
 from stallmap.model.trace import RankSpans, Trace
@@ -38,15 +39,20 @@ def reader_of(form: Format) -> Reader:
     return cast(Reader, importlib.import_module(form.reader))
 
 
-def detect(source: Source) -> list[Format]:
+def detect(source: Source, options: ReadOptions | None = None) -> list[Format]:
     """The format of a file, by its content. A job's log can have several."""
     found: list[Format] = []
     for form in formats():
-        if (form.in_job_logs or not found) and reader_of(form).sniff(source):
+        if (form.in_job_logs or not found) and _fits(reader_of(form), source, options):
             found.append(form)
             if not (form.loose or form.in_job_logs):
                 break
     return found
+
+
+def _fits(reader: Reader, source: Source, options: ReadOptions | None) -> bool:
+    described = getattr(reader, "sniff_with", None)
+    return bool(described and options and described(source, options)) or reader.sniff(source)
 
 
 def parse(source: Source, context: Context) -> Parsed | None:
@@ -54,7 +60,7 @@ def parse(source: Source, context: Context) -> Parsed | None:
     if source.head_bytes.startswith(b"version https://git-lfs.github.com/spec/"):
         raise source.error("it is a Git LFS pointer, not the file itself; run `git lfs pull`")
     try:
-        if not (forms := detect(source)):
+        if not (forms := detect(source, context.options)):
             return None
         check_growth(source.path, source.size, source.size, source.limits)
         with source.fetched() as local:

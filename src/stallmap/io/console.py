@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from stallmap.io.text import split_lines
 from stallmap.model.errors import InputError
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR = r"\x1b\[[0-9;?]*[A-Za-z]"
+_COLOUR = re.compile(COLOUR)
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _STAMP = rf"""
     \[?(?: \d{{4}}[-/]\d\d[-/]\d\d[T\ ]{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?  # kubectl, docker

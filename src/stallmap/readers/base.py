@@ -27,7 +27,8 @@ class Reader(Protocol):
     """A reader module.
 
     It may also define `combine(readings) -> list[Reading]`, which gets all its readings from one
-    folder, for formats whose files repeat or complete each other.
+    folder, for formats whose files repeat or complete each other, and `sniff_with(source,
+    options)`, for files that only an option describes.
     """
 
     def sniff(self, source: Source) -> bool:

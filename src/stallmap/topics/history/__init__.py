@@ -1,5 +1,22 @@
-"""A whole run, from the step times in its log."""
+"""A whole run, from the step times in its log, and the health of its GPUs."""
 
-from stallmap.model.topic import Topic
+from stallmap.model.topic import Format, Topic
 
-TOPIC = Topic()
+TOPIC = Topic(
+    formats=(
+        Format("recorded_steps", "step times from `stallmap record`", "reader.recorded"),
+        Format(
+            "training_log",
+            "training logs and TensorBoard files with step times (see --log-pattern)",
+            "reader",
+            loose=True,
+            in_job_logs=True,
+        ),
+        Format("gpu_log", "nvidia-smi and dcgmi logs", "reader.gpus", loose=True, in_job_logs=True),
+    ),
+    tables={"history": "schema:SCHEMA"},
+    findings="findings:findings",
+    sections="section:sections",
+    report_keys={"histories": "findings.summary:histories"},
+    compared_as="measures:KIND",
+)

@@ -1,0 +1,91 @@
+"""What any kind of log is reduced to first, and how a very long one is kept small."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from stallmap.io import long_logs
+from stallmap.io.source import Source
+from stallmap.topics.history.schema import LogFacts
+
+MOST_RECORDS = 200_000
+LEAST_RECORDS = 3
+_USUAL_COMPRESSION = 10
+_THREADS = min(3, pl.thread_pool_size())
+
+
+@dataclass
+class Scan:
+    """`rows` has `step`, and one or more of `own_ns` (a step's stated time), `elapsed_ns` (since
+    training began) and `end_ns`. It may have `total`, `epoch`, `resumed`, `bar`, and any mention,
+    timer and rate of the table. Rows are in the file's order, with repeats.
+    """
+
+    rows: pl.DataFrame
+    facts: LogFacts
+    averaged: bool = True
+    last_ns: int | None = None
+    """The log's last time stamp."""
+    damaged: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    index: int
+    share: float
+    """Of the whole log, about."""
+
+
+def each_block(
+    source: Source, convert: Callable[[Block], Scan], progress: Callable[[float], None]
+) -> Iterator[Scan]:
+    """In order. Polars lets go of the interpreter, so a few are converted at once."""
+    expected, seen = source.size * (1 if source.plain_path else _USUAL_COMPRESSION), 0
+    waiting: deque[Future[Scan]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for index, data in enumerate(long_logs.blocks(source)):
+            seen += len(data)
+            alone = index == 0 and len(data) < long_logs.BLOCK_BYTES // 2
+            share = 1 if alone else len(data) / max(expected, seen)
+            waiting.append(pool.submit(convert, Block(data, index, share)))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+                progress(min(1, seen / expected))
+        yield from (future.result() for future in waiting)
+
+
+def thinned(rows: pl.DataFrame, share: float) -> pl.DataFrame:
+    """Rows within that share of `MOST_RECORDS`, each standing for those dropped before it.
+
+    The slowest rows stay as they are, and so do those around any break in the count of steps.
+    """
+    quota = max(16, int(MOST_RECORDS * share))
+    if rows.height <= quota:
+        return rows
+    rows = rows.filter(pl.col("step").diff().fill_null(1) != 0)
+    if (factor := math.ceil(rows.height / quota)) == 1:
+        return rows
+    steps = np.diff(rows["step"].to_numpy(), prepend=np.iinfo(np.int32).max).astype(np.float64)
+    stated = "own_ns" in rows.columns
+    times = rows["own_ns" if stated else "elapsed_ns" if "elapsed_ns" in rows.columns else "end_ns"]
+    spent = times.to_numpy() * steps if stated else times.diff().fill_null(0).to_numpy()
+    pace = spent / np.maximum(steps, 1)
+    slow = max(1.2 * float(np.median(pace[::factor])), float(np.quantile(pace, 1 - 0.25 / factor)))
+    odd = (steps <= 0) | (pace < 0) | (pace > slow)
+    if "total" in rows.columns:
+        odd |= rows["total"].diff().fill_null(0).to_numpy() != 0
+    kept = odd | np.append(odd[1:], True)
+    kept[::factor] = True
+    at = np.flatnonzero(kept)
+    if not stated:
+        return rows[at]
+    starts = np.append(0, at[:-1] + 1)
+    merged = np.add.reduceat(spent, starts) / np.add.reduceat(steps, starts)
+    return rows[at].with_columns(own_ns=np.where(at == starts, times.to_numpy()[at], merged))

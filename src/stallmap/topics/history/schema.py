@@ -1,0 +1,55 @@
+"""`history`: a row is one report of a job's progress. Also the names of the GPUs' gauges."""
+
+import polars as pl
+
+from stallmap.model.tables.facts import Facts
+
+TIMERS = {
+    "input_ns": "data loading",
+    "forward_ns": "forward",
+    "backward_ns": "backward",
+    "comm_ns": "gradient reduction",
+    "optimizer_ns": "optimizer",
+}
+"""Means for one step, as the log prints them. They may nest."""
+RATES = ("mfu", "flops_per_s", "tokens_per_s", "batch_size")
+MENTIONS = ("evaluation", "checkpoint", "garbage_collection")
+"""Whether the log speaks of one between the previous row and this."""
+
+SCHEMA = pl.Schema(
+    {
+        "rank": pl.Int32,
+        "attempt": pl.Int32,
+        "step": pl.Int64,
+        "steps": pl.Int64,  # since the previous row
+        "timed_steps": pl.Int64,  # how many of them `step_ns` is the mean of
+        "step_ns": pl.Float64,
+        "end_ns": pl.Int64,  # by the log's own clock
+        "profiled": pl.Boolean,  # null outside recordings
+        **dict.fromkeys(MENTIONS, pl.Boolean),
+        "evaluation_ns": pl.Float64,  # where the log times it
+        **dict.fromkeys((*TIMERS, *RATES), pl.Float64),
+    }
+)
+
+
+class LogFacts(Facts, total=False):
+    log_dialect: str
+    log_omits: str | None
+    """What its times leave out."""
+    log_tick_ns: int | None
+    """The resolution of its clock, where that is coarse."""
+    log_start_ns: int | None
+    """The first time stamp, on the clock of `end_ns`."""
+    log_tail_ns: int | None
+    """How long the log goes on after its last step."""
+    log_setup: str | None
+    """The longest timer before the first step: its nanoseconds, a space and its name."""
+
+
+UTILIZATION, CLOCK, TEMPERATURE = "gpu_utilization", "gpu_clock", "gpu_temperature"
+POWER, MEMORY = "gpu_power", "gpu_memory_used"
+REASON = "gpu_limited_by_"
+"""Begins the name of a gauge that is 1 while one reason holds the clock down."""
+MODEL = "gpu_model_"
+"""Begins the name of a fact, which the device's number ends."""
