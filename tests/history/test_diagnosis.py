@@ -165,8 +165,9 @@ def test_a_recording_has_its_history_in_the_run_of_its_trace(seen, fixtures, tmp
 
 
 def test_two_logs_are_compared(cli, tmp_path):
-    before = Log().run(steps(200)).save(tmp_path / "before.log")
-    after = Log("nanoGPT").run(steps(300, 2.2, seed=1)).save(tmp_path / "after.log")
+    pauses = np.tile([40] + [0] * 99, 6)
+    before = Log().run(steps(600) + pauses).save(tmp_path / "before.log")
+    after = Log("nanoGPT").run(steps(600, 2.24, seed=1) + pauses).save(tmp_path / "after.log")
     outcome = cli("compare", before, after, "--json").json
     assert (outcome["verdict"], outcome["ratio"]) == ("slower", pytest.approx(1.1, abs=0.005))
 

@@ -160,6 +160,8 @@ def test_a_pattern_that_cannot_work_is_refused(pattern, said, cli, log):
         "Step {n}/20 : RUN pip install torch",
         "2026-03-02 09:00:{n:02} INFO step {n} of the migration",
         "Loading checkpoint shards:  5%|#   | {n}/20 [00:{n:02}<00:22,  1.00s/it]",
+        "step, duration = next(rows)  # {n}",
+        "query = index, utilization.gpu, power.draw  # {n}",
         "step,loss,accuracy\n{n},2.5,0.5",
     ],
 )

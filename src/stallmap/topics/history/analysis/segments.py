@@ -58,7 +58,7 @@ def boundaries(values: Floats, least_change: float) -> list[int]:
     while len(cuts) > 2:
         triples = list(zip(cuts, cuts[1:], cuts[2:], strict=False))
         for start, cut, end in set(triples) - known.keys():
-            known[start, cut, end] = _strength(
+            known[start, cut, end] = strength(
                 values[start:cut], values[cut:end], len(values), floor, least_change
             )
         weakest = min(triples, key=known.__getitem__)
@@ -122,16 +122,17 @@ def _candidates(values: Floats, variance: float) -> list[int]:
     return cuts
 
 
-def _strength(
-    before: Floats, after: Floats, count: int, floor: float, least_change: float
-) -> float:
-    """At least 1 for a change that is both certain and large enough to matter."""
+def strength(before: Floats, after: Floats, count: int, floor: float, least_change: float) -> float:
+    """At least 1 for a change that is both certain and large enough to matter.
+
+    `count` is the length of the whole series, and `floor` its long-run variance.
+    """
     change = abs(after.mean() - before.mean())
     sides = [side - side.mean() for side in (before, after)]
     noise = Noise.of(np.concatenate(sides))
-    # Slow steps are often noisier too, so the correlation is shared and the spread is not.
+    # Slow steps are often noisier too, and a short side understates its own spread.
     pooled = sum(float(side @ side) for side in sides) / (len(before) + len(after)) + _TINY
-    spread = sum(max(float(side.var()) / pooled, 0.5) / len(side) for side in sides)
+    spread = sum(max(float(side.var()) / pooled, 1) / len(side) for side in sides)
     error = math.sqrt(max(noise.variance, floor / 2) * spread)
     size = change / min(before.mean(), after.mean()) / least_change
     # A short stretch is the best of many more that were tried (Dümbgen and Spokoiny, 2001).

@@ -126,10 +126,8 @@ def _abrupt(values: Floats, calm: np.ndarray, cuts: list[int]) -> list[int]:
     if len(jumps) > 1 and _is_one_slope([values[a:b][calm[a:b]] for a, b in pairwise(edges)]):
         return [cuts[0], cuts[-1]]
     while len(edges) > 2:
-        triples = zip(edges, edges[1:], edges[2:], strict=False)
-        margins = [
-            _over_a_slope(values[a:c][calm[a:c]], int(calm[a:b].sum())) for a, b, c in triples
-        ]
+        sides = [values[start:end][calm[start:end]] for start, end in pairwise(edges)]
+        margins = [_over_a_slope(*pair, len(values)) for pair in pairwise(sides)]
         if min(margins) > 0:
             break
         del edges[1 + int(np.argmin(margins))]
@@ -145,21 +143,20 @@ def _is_one_slope(stairs: list[Floats]) -> bool:
     return bool(sloped @ sloped - stepped @ stepped < chance)
 
 
-def _over_a_slope(values: Floats, cut: int) -> float:
+def _over_a_slope(before: Floats, after: Floats, count: int) -> float:
     """How much better a jump explains the values than a slope, in units of noise.
 
     A jump wins if it fits about as well alone, or adds what no chance would beside a slope.
     """
-    sides = values[:cut], values[cut:]
+    if (certain := segments.strength(before, after, count, 0, LEAST_CHANGE)) < 1:
+        return certain - 1e9  # it stood out only beside an excursion
+    sides, values = (before, after), np.append(before, after)
     stepped = np.concatenate([side - side.mean() for side in sides])
     sloped = values - segments.line(values)
     both = np.concatenate([side - segments.line(side) for side in sides])
     noise = Noise.of(both)
     alone, beside = ((sloped @ sloped - fit @ fit) / noise.variance for fit in (stepped, both))
     jump = segments.line(sides[1])[0] / segments.line(sides[0])[-1] - 1
-    rise = sides[1].mean() / sides[0].mean() - 1
-    if abs(rise) < LEAST_CHANGE:
-        return -np.inf
     return float(
         max(alone + 1, beside - 2 * noise.threshold**2 if abs(jump) > LEAST_CHANGE else -np.inf)
     )

@@ -53,7 +53,7 @@ def _shift(run: Profile, steps: History, shift: Shift) -> Finding:
     gpus = [gpu for gpu in health.slow if coinciding_shift(run, gpu) is shift] if health else []
     if gpus:
         advice = f"See to GPU {gpus[0].device} first."
-    later = min(shift.step + 10 * shift.after["steps"][0], shift.after["step"][-1])
+    later = min(shift.step + 10, shift.after["step"][-1])
     undone = any(other.change < 0 and other.before.equals(shift.after) for other in steps.shifts)
     until = f"until step {shift.after['step'][-1]:,}" if undone else "and stayed so"
     return finding(

@@ -36,7 +36,7 @@ def cost(steps: History, cost_ns: float) -> str:
 
 def record(steps: History, step: int | None = None, count: int | None = None) -> str:
     """The command that captures that step, for a job that starts where its attempt did."""
-    words = ["stallmap record -o DIR"]
+    words, start = ["stallmap record -o DIR"], 0
     if step is not None:
         rows = steps.logged.unique("attempt", keep="first", maintain_order=True)
         starts = (rows["step"] - rows["steps"]).to_list()
@@ -44,4 +44,5 @@ def record(steps: History, step: int | None = None, count: int | None = None) ->
         words.append(f"--warmup {max(step - start, 1)}")
     if count is not None:
         words.append(f"--steps {count}")
-    return f"`{' '.join(words)} -- COMMAND`"
+    resumed = f" (resuming from step {start:,})" if start > 0 else ""
+    return f"`{' '.join(words)} -- COMMAND`{resumed}"

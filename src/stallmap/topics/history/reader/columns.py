@@ -74,7 +74,19 @@ def layout(source: Source) -> Layout | None:
             for delimiter in DELIMITERS
         ]
         options = [Layout(roles_of(one.names), one) for one in cut if len(one.names) > 1]
-    return next((o for o in options if "step" in o.roles and o.roles.keys() & _TIMES), None)
+    named = (one for one in options if "step" in one.roles and one.roles.keys() & _TIMES)
+    return next((one for one in named if _has_steps(one, lines[:200])), None)
+
+
+def _has_steps(layout: Layout, lines: list[str]) -> bool:
+    """Source code and prose have such words between commas too, but no numbers under them."""
+    name, header = layout.roles["step"][0], layout.header
+    if header is None:
+        return sum(bool(re.search(rf'"{re.escape(name)}"\s*:\s*"?\d', line)) for line in lines) > 1
+    place = header.names.index(name)
+    rows = (split_line(line, header.delimiter) for line in lines[header.index + 1 :])
+    cells = [row[place] for row in rows if len(row) == len(header.names) and row[place]]
+    return sum(cell[0].isdigit() for cell in cells) > max(1, len(cells) / 2)
 
 
 def _keys(line: str) -> list[str]:

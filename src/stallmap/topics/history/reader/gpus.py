@@ -58,7 +58,12 @@ def sniff(source: Source) -> bool:
     if not re.search(r"\.gpu|power\.draw|clocks\.|\.used|gpu  |Entity|/\d\d ", source.head, re.I):
         return False
     found = _cells(source.path, source.head.rpartition("\n")[0][:32_000])
-    return found is not None and found[0].height >= _LEAST_SWEEPS * _devices(found[0]).n_unique()
+    if found is None:
+        return False
+    least = _LEAST_SWEEPS * max(_devices(found[0]).n_unique(), 1)
+    return found[0].height >= least and any(
+        row.count() >= least / 2 for _, row, _ in _gauges(found[0])
+    )
 
 
 def read(source: Source, context: Context) -> list[Reading]:
@@ -123,7 +128,9 @@ def _whole(path: str, header: Header, lines: list[str]) -> tuple[pl.DataFrame, i
     count = len(table)
     table.keep(table.widths >= len(header.names))
     names = (re.sub(r" *\[.*", "", name).lower() for name in header.names)
-    cells = pl.DataFrame({name: table.text(at) for at, name in enumerate(names) if name})
+    # Polars would take a name such as `*` for a pattern.
+    plain = ((at, name) for at, name in enumerate(names) if re.fullmatch(r"[\w.]+", name))
+    cells = pl.DataFrame({name: table.text(at) for at, name in plain})
     return cells, count - len(table)
 
 
