@@ -42,7 +42,7 @@ def _evenly(values: Floats, counts: NDArray[np.int64]) -> Floats:
     """As many means, over equal numbers of steps, since lines may stand for unequal ones."""
     edges, sums = (np.append(0, np.cumsum(part)) for part in (counts, values * counts))
     even = np.linspace(0, edges[-1], len(edges))
-    return np.diff(np.interp(even, edges, sums)) / np.diff(even)
+    return np.asarray(np.diff(np.interp(even, edges, sums)) / np.diff(even))
 
 
 KIND = InputKind(
