@@ -2,8 +2,6 @@
 
 import polars as pl
 
-from stallmap.model.tables.facts import Facts
-
 TIMERS = {
     "input_ns": "data loading",
     "forward_ns": "forward",
@@ -31,20 +29,6 @@ SCHEMA = pl.Schema(
         **dict.fromkeys((*TIMERS, *RATES), pl.Float64),
     }
 )
-
-
-class LogFacts(Facts, total=False):
-    log_dialect: str
-    log_omits: str | None
-    """What its times leave out."""
-    log_tick_ns: int | None
-    """The resolution of its clock, where that is coarse."""
-    log_start_ns: int | None
-    """The first time stamp, on the clock of `end_ns`."""
-    log_tail_ns: int | None
-    """How long the log goes on after its last step."""
-    log_setup: str | None
-    """The longest timer before the first step: its nanoseconds, a space and its name."""
 
 
 UTILIZATION, CLOCK, TEMPERATURE = "gpu_utilization", "gpu_clock", "gpu_temperature"

@@ -10,7 +10,8 @@ from stallmap.io import long_logs
 from stallmap.io.source import Source
 from stallmap.model.reading import Reading
 from stallmap.readers.base import Context
-from stallmap.topics.history.schema import SCHEMA, LogFacts
+from stallmap.topics.history.reader.scan import LogFacts
+from stallmap.topics.history.schema import SCHEMA
 
 VERSION = 1
 _HEADER = re.compile(r'\s*(\{[^\n]{0,500}?"stallmap_steps"\s*:[^\n]*)')

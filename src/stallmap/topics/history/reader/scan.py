@@ -11,12 +11,26 @@ import polars as pl
 
 from stallmap.io import long_logs
 from stallmap.io.source import Source
-from stallmap.topics.history.schema import LogFacts
+from stallmap.model.tables.facts import Facts
 
 MOST_RECORDS = 200_000
 LEAST_RECORDS = 3
 _USUAL_COMPRESSION = 10
 _THREADS = min(3, pl.thread_pool_size())
+
+
+class LogFacts(Facts, total=False):
+    log_dialect: str
+    log_omits: str | None
+    """What its times leave out."""
+    log_tick_ns: int | None
+    """The resolution of its clock, where that is coarse."""
+    log_start_ns: int | None
+    """The first time stamp, on the clock of `end_ns`."""
+    log_tail_ns: int | None
+    """How long the log goes on after its last step."""
+    log_setup: str | None
+    """The longest timer before the first step: its nanoseconds, a space and its name."""
 
 
 @dataclass

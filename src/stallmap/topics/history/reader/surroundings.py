@@ -8,7 +8,7 @@ import polars as pl
 
 from stallmap.topics.history.reader import clocks, dialects
 from stallmap.topics.history.reader.dialects import NUMBER, TIMER_LINE
-from stallmap.topics.history.schema import LogFacts
+from stallmap.topics.history.reader.scan import LogFacts
 
 _TEXT, _ROW = pl.col("text"), pl.col("row")
 _LOOK_BACK = 3
