@@ -6,10 +6,10 @@ import polars as pl
 
 from stallmap.io.source import Source
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 _WHOLE_BYTES, _START_BYTES = 16 << 20, 4 << 20
 _WINDOWS, _WINDOW_BYTES = 16, 1 << 18
-_STREAMED_BLOCKS = 4
+_STREAMED_BLOCKS = 2
 
 
 def is_text(source: Source) -> bool:

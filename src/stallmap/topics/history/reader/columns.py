@@ -59,6 +59,8 @@ def roles_of(names: Iterable[str]) -> dict[str, tuple[str, str | None]]:
                 bare = role != "step" and unit is None and stem in ("step", "iter", "data")
                 if not bare and re.fullmatch(group + choice, stem):
                     found.setdefault(role, (name, unit))
+        if not found:  # without a step, the rest does not matter
+            break
     return found
 
 

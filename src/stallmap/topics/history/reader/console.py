@@ -10,17 +10,27 @@ import polars as pl
 from stallmap.io import long_logs
 from stallmap.io.console import COLOUR
 from stallmap.io.source import Source
+from stallmap.model.units import NS_PER
 from stallmap.readers.base import Context
 from stallmap.topics.history.reader import clocks, dialects, surroundings
 from stallmap.topics.history.reader.dialects import Dialect
-from stallmap.topics.history.reader.scan import LEAST_RECORDS, Block, Scan, each_block, thinned
+from stallmap.topics.history.reader.scan import (
+    LEAST_RECORDS,
+    Block,
+    Scan,
+    each_block,
+    quota_of,
+    thinned,
+)
+from stallmap.topics.history.reader.skimming import skimmed
 
 _TEXT = pl.col("text")
 _PLAIN = _TEXT.str.replace_all(COLOUR, "").str.replace_all("\xa0", " ", literal=True)
 _RANK = r"^ *[0-9]+: |\[(?:rank|default)[ :_-]?[0-9]+\]|\[[0-9]+,[0-9]+\]<|\([^()]*pid=[0-9]+"
+_GROUP = re.compile(r"\(\?P<(\w+)>")
 _LEAST_WEAK_RECORDS = 8
 _SAMPLED_LINES = 3000
-_DETAILED_RECORDS = 30_000
+_DETAILED_RECORDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ def _with_keyword(lines: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
 
 
 def _groups(text: pl.Series, pattern: str) -> list[pl.Series]:
-    if not (names := re.findall(r"\(\?P<(\w+)>", pattern)):
+    if not (names := _GROUP.findall(pattern)):
         return [text.str.extract(pattern, 0).alias(pattern)]
     try:
         groups = text.str.extract_groups(pattern).struct.unnest()
@@ -102,16 +112,12 @@ def _rows(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         cells = pl.col(name) if dialect.keyword else pl.col(name).str.replace_all("[,_ ]", "")
         return cells.cast(pl.Float64, strict=False)
 
-    times = {
-        "ms": (number("ms") * 1e6).alias("own_ns"),
-        "s": (number("s") * 1e9).alias("own_ns"),
-        "elapsed": clocks.span(pl.col("elapsed")).alias("elapsed_ns"),
-        "elapsed_ms": (number("elapsed_ms") * 1e6).alias("elapsed_ns"),
-        "unix": (number("unix") * 1e9).cast(pl.Int64, strict=False).alias("end_ns"),
-        "unix_ms": (number("unix_ms") * 1e6).cast(pl.Int64, strict=False).alias("end_ns"),
-    }
-    stamped = (clocks.stamp if layout.dated else clocks.time_of_day)(_TEXT).alias("end_ns")
-    time = next((times[name] for name in times if name in found.columns), stamped)
+    if (group := next((name for name in dialects.TIME_GROUPS if name in found), None)) is None:
+        time = (clocks.stamp if layout.dated else clocks.time_of_day)(_TEXT).alias("end_ns")
+    else:
+        column, unit = dialects.TIME_GROUPS[group]
+        time = clocks.span(pl.col(group)) if group == "elapsed" else number(group) * NS_PER[unit]
+        time = (time.cast(pl.Int64, strict=False) if column == "end_ns" else time).alias(column)
     counts = [pl.col(n).cast(pl.Int64, strict=False) for n in ("total", "epoch") if n in found]
     step = (number("step") / layout.samples_per_step).cast(pl.Int64, strict=False)
     rows = found.filter(checks).select("line", "text", step, time, *counts)
@@ -133,19 +139,45 @@ def scan(source: Source, layout: Layout, context: Context) -> Scan:
     return Scan(rows, facts, layout.dialect.averaged, last, damaged)
 
 
+def _stated(dialect: Dialect, clean: pl.Expr, lines: pl.DataFrame) -> pl.Series | None:
+    for pattern in dialect.patterns:
+        for unit in {"ms", "s"}.intersection(_GROUP.findall(pattern)):
+            # Colours seldom come between a time and its label, and taking them out is slow.
+            for text in (_TEXT, clean) if dialect.keyword else (clean,):
+                groups = _groups(lines.select(text).to_series(), pattern)
+                cells = next(group for group in groups if group.name == unit)
+                if cells.count() > len(cells) / 2 or clean is _TEXT:
+                    break
+            return cells.cast(pl.Float64, strict=False) * NS_PER[unit]
+    return None
+
+
 def _scan_block(layout: Layout, block: Block) -> Scan:
     dialect = layout.dialect
     lines = long_logs.lines_of(block.data).to_frame().with_row_index("line")
     has_keyword = lines["text"].str.contains(dialect.keyword, literal=True)
     own = lines if has_keyword.all() else lines.filter(has_keyword)
     clean = _PLAIN if b"\x1b" in block.data or b"\xa0" in block.data else _TEXT
-    own = own.with_columns(clean)
     if layout.label:
-        own = own.filter(_TEXT.str.extract(_RANK, 0) == layout.label)
-    rows = _rows(own, layout)
-    unread = own.clear() if rows.height == own.height else own.join(rows, on="line", how="anti")
-    others = pl.concat([lines.filter(~has_keyword), unread])
-    rows = thinned(rows, block.share)
+        leads = layout.label.endswith(": ")  # srun's, which any number could end with
+        has = (
+            _TEXT.str.starts_with(layout.label)
+            if leads
+            else _TEXT.str.contains(layout.label, literal=True)
+        )
+        own = own.filter(has) if own.select(has.any()).item() else own
+    others = lines.filter(~has_keyword)
+
+    def parse(some: pl.DataFrame) -> pl.DataFrame:
+        return _rows(some.with_columns(clean), layout)
+
+    unread = own.clear()
+    # Other bars lie between those of training, and must all be seen.
+    if (stride := own.height // quota_of(block.share)) > 2 and dialect.name != "tqdm":
+        rows = skimmed(own, stride, parse, partial(_stated, dialect, clean))
+    elif (rows := parse(own)).height < own.height:
+        unread = own.join(rows, on="line", how="anti")
+    rows, others = thinned(rows, block.share), pl.concat([others, unread])
     every = math.ceil(rows.height / max(16, _DETAILED_RECORDS * block.share)) or 1
     every = 1 if block.share == 1 else every
     said = others.filter(_TEXT.str.contains(dialects.WORTH_A_LOOK)).with_columns(clean).sort("line")

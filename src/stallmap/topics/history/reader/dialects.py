@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from stallmap.model.errors import UsageError
 from stallmap.model.units import listed
 
-TIME_GROUPS = ("ms", "s", "elapsed", "elapsed_ms", "unix", "unix_ms")
+TIME_GROUPS = {
+    "ms": ("own_ns", "ms"),
+    "s": ("own_ns", "s"),
+    "elapsed": ("elapsed_ns", "s"),
+    "elapsed_ms": ("elapsed_ns", "ms"),
+    "unix": ("end_ns", "s"),
+    "unix_ms": ("end_ns", "ms"),
+}
 """A step's time; the time since training began; the wall clock. Without any, the line's stamp."""
 _GROUPS = ("step", *TIME_GROUPS, "total", "epoch")
 
@@ -39,7 +46,7 @@ DIALECTS = (
     Dialect(
         "Megatron",
         "elapsed time per iteration",
-        (f"iteration +{_OF}", rf"iteration \(ms\): *{_MS} "),
+        (f"iteration +{_OF}", rf"ion \(ms\): *{_MS} "),
     ),
     Dialect("torchtitan", "tps:", (f"step: *{_STEP} ",)),
     Dialect("NeMo", "DLL ", (f"DLL [-0-9]+ [0-9:.]+ - {_STEP} ",)),

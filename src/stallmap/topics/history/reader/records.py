@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from stallmap.topics.history.reader.scan import LEAST_RECORDS, Scan
-from stallmap.topics.history.schema import MENTIONS, SCHEMA
+from stallmap.topics.history.reader.scan import FLAGS, LEAST_RECORDS, Scan, clock_of, keep
+from stallmap.topics.history.schema import SCHEMA
 
 _STEP, _ATTEMPT, _TOTAL = pl.col("step"), pl.col("attempt"), pl.col("total")
-_FLAGS = (*MENTIONS, "resumed")
 _SECOND = 10**9
 _LONGEST_TAIL_NS = 6 * 3600 * _SECOND
 _MOST_STEP, _MOST_NS = 2**40, 2.0**62
@@ -23,9 +22,9 @@ def jobs(scan: Scan) -> Iterator[Scan]:
     """Each job in a log, with `rows` as the table. A job that ran to its end is not restarted."""
     rows = scan.rows.with_columns(
         *(pl.lit(None, pl.Int64).alias(n) for n in ("total", "end_ns") if n not in scan.rows),
-        *(pl.lit(False).alias(name) for name in _FLAGS if name not in scan.rows),
+        *(pl.lit(False).alias(name) for name in FLAGS if name not in scan.rows),
     )
-    rows = rows.filter(_STEP.is_between(0, _MOST_STEP), pl.col(_clock(rows)).abs() < _MOST_NS)
+    rows = rows.filter(_STEP.is_between(0, _MOST_STEP), pl.col(clock_of(rows)).abs() < _MOST_NS)
     if "bar" in rows.columns:
         rows = _training_bar(rows)
     if rows.height < LEAST_RECORDS - 1:
@@ -40,25 +39,9 @@ def jobs(scan: Scan) -> Iterator[Scan]:
         yield _table(replace(scan, rows=part, facts=facts, last_ns=last_ns))
 
 
-def _clock(rows: pl.DataFrame) -> str:
-    return next(name for name in ("own_ns", "elapsed_ns", "end_ns") if name in rows.columns)
-
-
 def _interval(rows: pl.DataFrame) -> int:
     rises = rows["step"].diff().filter(rows["step"].diff() > 0)
     return int(np.median(rises.to_numpy())) if len(rises) else 1
-
-
-def _keep(rows: pl.DataFrame, kept: pl.Expr) -> pl.DataFrame:
-    """What the dropped rows mention passes to the next that stays."""
-    rows = rows.with_columns(kept=kept)
-    if rows["kept"].all():
-        return rows
-    following = pl.col("kept").cum_sum() + ~pl.col("kept")
-    carried = [pl.col(name).fill_null(False).max().over(following) for name in _FLAGS]
-    if "evaluation_ns" in rows.columns:
-        carried.append(pl.col("evaluation_ns").max().over(following))
-    return rows.with_columns(carried).filter("kept")
 
 
 def _training_bar(rows: pl.DataFrame) -> pl.DataFrame:
@@ -75,8 +58,8 @@ def _training_bar(rows: pl.DataFrame) -> pl.DataFrame:
     # An outer bar, of epochs, moves once between two steps. An evaluation's moves many times.
     inner = ~pl.col("training") & (_STEP.diff() > 0) & (_TOTAL.diff() == 0)
     rows = rows.with_columns(evaluation=pl.col("evaluation") | inner.fill_null(False))
-    rows = _keep(rows, pl.col("training"))
-    return _keep(rows, _STEP > 0)
+    rows = keep(rows, pl.col("training"))
+    return keep(rows, _STEP > 0)
 
 
 def _through_epochs(rows: pl.DataFrame) -> pl.DataFrame:
@@ -100,7 +83,7 @@ def _with_attempts(rows: pl.DataFrame) -> pl.DataFrame:
     rise, interval = _STEP.diff(), _interval(rows)
     clock = pl.col("end_ns").diff()
     usual = clock.filter(rise > 0).median()
-    repeated = rows.select((pl.len().over("step") > 1).mean()).item() > 0.9
+    repeated = rows["step"].is_duplicated().sum() > 0.9 * rows.height
     buffered = repeated & ((rise < 0).sum() > 2) & (_STEP.filter(rise < 0).n_unique() > 2)
     late = (rise >= -2 * interval) & repeated | buffered
     echo = pl.coalesce(clock.abs() <= usual, late) | (repeated & (clock < 0).fill_null(False))
@@ -118,8 +101,8 @@ def _with_attempts(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _table(scan: Scan) -> Scan:
-    every, clock = scan.rows, _clock(scan.rows)
-    rows = _keep(every, (_STEP.cum_max().shift().over("attempt") < _STEP).fill_null(True))
+    every, clock = scan.rows, clock_of(scan.rows)
+    rows = keep(every, (_STEP.cum_max().shift().over("attempt") < _STEP).fill_null(True))
     tail = 0
     if clock == "elapsed_ns":  # a bar is drawn again when the job ends
         tail = int(every[clock][-1] - rows[clock][-1])
@@ -157,6 +140,6 @@ def _coarsened(rows: pl.DataFrame, clock: pl.Expr) -> pl.DataFrame:
     odd = (passed > usual + 2 * _SECOND) | (passed < 0) | (_ATTEMPT.diff() > 0)
     # The first row of a new second is the one whose time is known best.
     turns = (clock // window).diff() != 0
-    rows = _keep(rows, (turns | odd | odd.shift(-1)).fill_null(True))
+    rows = keep(rows, (turns | odd | odd.shift(-1)).fill_null(True))
     ends = (_ATTEMPT.diff() != 0) | (_ATTEMPT.diff(-1) != 0)
-    return _keep(rows, ((passed != 0) | ends).fill_null(True))
+    return keep(rows, ((passed != 0) | ends).fill_null(True))

@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stallmap.io import long_logs
 from stallmap.io.source import Source
+from stallmap.model.statistics import Floats
 from stallmap.model.tables.facts import Facts
+from stallmap.topics.history.schema import MENTIONS
 
-MOST_RECORDS = 200_000
+MOST_RECORDS = 100_000
 LEAST_RECORDS = 3
+FLAGS = (*MENTIONS, "resumed")
 _USUAL_COMPRESSION = 10
-_THREADS = min(3, pl.thread_pool_size())
+_THREADS = min(2, pl.thread_pool_size())
 
 
 class LogFacts(Facts, total=False):
@@ -75,24 +79,49 @@ def each_block(
         yield from (future.result() for future in waiting)
 
 
+def clock_of(rows: pl.DataFrame) -> str:
+    return next(name for name in ("own_ns", "elapsed_ns", "end_ns") if name in rows.columns)
+
+
+def keep(rows: pl.DataFrame, kept: pl.Expr) -> pl.DataFrame:
+    """What the dropped rows mention passes to the next that stays."""
+    said = [name for name in (*FLAGS, "evaluation_ns") if name in rows.columns]
+    sums = rows.with_columns(pl.col(said).cast(pl.Float64).fill_null(0).cum_sum(), kept=kept)
+    since = {name: pl.col(name) - pl.col(name).shift(fill_value=0) for name in said}
+    return sums.filter("kept").with_columns(
+        (value > 0 if name in FLAGS else pl.when(value > 0).then(value)).alias(name)
+        for name, value in since.items()
+    )
+
+
+def quota_of(share: float) -> int:
+    return max(16, int(MOST_RECORDS * share))
+
+
+def slowest(pace: Floats, stride: int) -> NDArray[np.bool_]:
+    """Those that stand out, but no more than a quarter as many as one in `stride`."""
+    slow = pace > 1.1 * np.median(pace[:: max(1, len(pace) // 500)])
+    if (count := int(slow.sum())) > (most := max(1, len(pace) // stride // 4)):
+        slow &= pace >= np.partition(pace[slow], count - most)[count - most]
+    return np.asarray(slow)
+
+
 def thinned(rows: pl.DataFrame, share: float) -> pl.DataFrame:
-    """Rows within that share of `MOST_RECORDS`, each standing for those dropped before it.
+    """Rows within about that share of `MOST_RECORDS`, each standing for those dropped before it.
 
     The slowest rows stay as they are, and so do those around any break in the count of steps.
     """
-    quota = max(16, int(MOST_RECORDS * share))
-    if rows.height <= quota:
+    if rows.height <= 2 * (quota := quota_of(share)):
         return rows
     rows = rows.filter(pl.col("step").diff().fill_null(1) != 0)
     if (factor := math.ceil(rows.height / quota)) == 1:
         return rows
     steps = np.diff(rows["step"].to_numpy(), prepend=np.iinfo(np.int32).max).astype(np.float64)
     stated = "own_ns" in rows.columns
-    times = rows["own_ns" if stated else "elapsed_ns" if "elapsed_ns" in rows.columns else "end_ns"]
+    times = rows[clock_of(rows)]
     spent = times.to_numpy() * steps if stated else times.diff().fill_null(0).to_numpy()
     pace = spent / np.maximum(steps, 1)
-    slow = max(1.2 * float(np.median(pace[::factor])), float(np.quantile(pace, 1 - 0.25 / factor)))
-    odd = (steps <= 0) | (pace < 0) | (pace > slow)
+    odd = (steps <= 0) | (pace < 0) | slowest(pace, factor)
     if "total" in rows.columns:
         odd |= rows["total"].diff().fill_null(0).to_numpy() != 0
     kept = odd | np.append(odd[1:], True)

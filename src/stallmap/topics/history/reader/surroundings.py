@@ -8,9 +8,10 @@ import polars as pl
 
 from stallmap.topics.history.reader import clocks, dialects
 from stallmap.topics.history.reader.dialects import NUMBER, TIMER_LINE
-from stallmap.topics.history.reader.scan import LogFacts
+from stallmap.topics.history.reader.scan import LogFacts, keep
 
 _TEXT, _ROW = pl.col("text"), pl.col("row")
+_TIMER_LINES = 12
 _LOOK_BACK = 3
 """A step line without a time stamp takes that of one of so many lines before it."""
 _LONGEST_START_NS = 6 * 3600 * 10**9
@@ -25,32 +26,38 @@ def described(
     Only one row in `every` gets timers and rates. With `late_line`, DeepSpeed prints a step's
     timers before the step's own line.
     """
-    said = said.with_columns(row=np.searchsorted(rows["line"].to_numpy(), said["line"].to_numpy()))
-    is_timers = said["text"].str.contains(TIMER_LINE, literal=True)
+    places = np.searchsorted(rows["line"].to_numpy(), said["line"].to_numpy())
     rows = rows.with_columns(row=pl.int_range(pl.len()))
     breaks = (pl.col("step").diff() < 0).fill_null(True)
     chosen = rows.filter((_ROW % every == 0) | breaks | breaks.shift(-1, fill_value=True))
     details = chosen.select("row", *_rates())
     if "end_ns" not in rows.columns:
         details = details.with_columns(end_ns=_stamps(text, chosen["line"]))
-    early = _TEXT.str.contains("log_dist", literal=True) & late_line
-    timers = said.filter(is_timers).with_columns(row=_ROW - 1 + early.cast(pl.Int64), early=early)
     rows = pl.concat([rows, pl.DataFrame({"row": [rows.height]})], how="diagonal")
-    for more in (details, _mentions(said.filter(~is_timers)), _timers(timers, every)):
+    found = [details]
+    if said.height:
+        said = said.with_columns(row=places)
+        is_timers = said["text"].str.contains(TIMER_LINE, literal=True)
+        # After a thinned row come the timers of many steps, and the first are its own.
+        nth = np.arange(said.height) - np.searchsorted(places, places)
+        timers = said.filter(
+            is_timers & pl.Series((places % every <= 1) & ((nth < _TIMER_LINES) | (every == 1)))
+        )
+        early = _TEXT.str.contains("log_dist", literal=True) & late_line
+        timers = timers.with_columns(row=_ROW - 1 + early.cast(pl.Int64), early=early)
+        found += [_timers(timers, every)] if timers.height else []
+        found += [] if is_timers.all() else [_mentions(said.filter(~is_timers))]
+    for more in found:
         rows = rows.join(more, on="row", how="left", maintain_order="left")
     return rows.drop("row", "line", "text")
 
 
 def joined(blocks: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """What was said after a block's last step belongs to the next block's first."""
-    rows = pl.concat(blocks, how="diagonal_relaxed")
-    stepless = pl.col("step").is_null()
-    following = (~stepless).cum_sum() + stepless
-    rows = rows.with_columns(
-        pl.col(*dialects.MENTIONS).fill_null(False).max().over(following),
-        pl.col("evaluation_ns").sum().over(following).replace(0, None),
-    )
-    return rows.drop_nulls("step")
+    flags = dict.fromkeys(dialects.MENTIONS, pl.Boolean)
+    blank = pl.DataFrame(schema={**flags, "evaluation_ns": pl.Float64})
+    rows = pl.concat([*blocks, blank], how="diagonal_relaxed", rechunk=True)
+    return keep(rows, pl.col("step").is_not_null())
 
 
 def opening(text: pl.Series, rows: pl.DataFrame, said: pl.DataFrame) -> LogFacts:
