@@ -176,3 +176,18 @@ def test_the_chart_marks_the_events(cli, fixtures, open_report, tmp_path):
     assert cli("report", fixtures / "training_log" / "slurm-4711.out", "-o", "a.html").code == 0
     legend = open_report(tmp_path / "a.html").locator(".legendtext").all_text_contents()
     assert legend == ["Step time", "Level", "Evaluation", "Shift", "Restart"]
+
+
+def test_one_log_holds_steps_a_timeout_and_a_lack_of_memory(seen, log):
+    job = Log().run(np.append(steps(100), steps(100, 2.6)))
+    job.lines += [
+        "[rank1]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 "
+        "has a total capacity of 79.10 GiB of which 1.20 GiB is free. Of the allocated memory "
+        "74.00 GiB is allocated by PyTorch, and 2.00 GiB is reserved by PyTorch but unallocated.",
+        "[rank0]:[E302 09:20:00.000000000 ProcessGroupNCCL.cpp:616] [Rank 0] Watchdog caught "
+        "collective operation timeout: WorkNCCL(SeqNum=201, OpType=ALLREDUCE, NumelIn=1024, "
+        "NumelOut=1024, Timeout(ms)=600000) ran for 600012 milliseconds before timing out.",
+    ]
+    found = seen(job.save(log))
+    assert len(found.profile.runs) == 1
+    assert {f["kind"] for f in found.report["findings"]} == {"slowdown", "hang", "memory"}

@@ -1,5 +1,7 @@
 """GPU logs, and what a slow GPU has to do with its run."""
 
+import json
+
 import pytest
 
 from tests.history.gpu_logs import dcgmi, dmon, pinned, query, samples
@@ -57,3 +59,21 @@ def test_a_throttled_gpu_is_tied_to_the_slowdown_at_its_time(hours, late, tied, 
     assert findings["throttled"]["title"].startswith("GPU 1 is throttled by heat and runs 28%")
     assert findings["shift"]["device"] == (1 if tied else None)
     assert ("at step 601" in " ".join(findings["throttled"]["evidence"])) == tied
+
+
+@pytest.mark.parametrize(("slow_rank", "tied"), [(2, 2), (1, None)])
+def test_a_slow_gpu_is_tied_to_the_rank_that_computes_longest(slow_rank, tied, seen, tmp_path):
+    for rank in range(4):
+        events = []
+        for step in range(6):
+            at = {"ph": "X", "ts": 30_000 * step}
+            name, took = f"ProfilerStep#{step}", 26_000 if rank == slow_rank else 20_000
+            events.append(
+                at | {"cat": "user_annotation", "name": name, "pid": 9, "tid": 9, "dur": 30_000}
+            )
+            where = {"pid": rank, "tid": 7, "args": {"device": rank, "stream": 7}}
+            events.append(at | where | {"cat": "kernel", "name": "gemm", "dur": took})
+        trace = {"schemaVersion": 1, "distributedInfo": {"rank": rank, "world_size": 4}}
+        (tmp_path / f"{rank}.json").write_text(json.dumps(trace | {"traceEvents": events}))
+    (tmp_path / "gpus.txt").write_text(dmon(samples(pinned)))
+    assert seen(tmp_path).findings["slow_clock"]["rank"] == tied
