@@ -68,7 +68,7 @@ class Data:
         """The value in the given type. Nothing nested deeper than the type is looked at."""
         try:
             return msgspec.convert(value, shape, strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except msgspec.ValidationError as error:
             raise self.source.error(f"it is damaged: {str(error)[:200]}") from error
 
 
@@ -97,6 +97,8 @@ def plain_data(source: Source) -> Iterator[Data]:
         data.value, size = _unpickled(source) if is_pickle(source) else _json(source)
         data.items_left += _ITEMS_PER_BYTE * size
         yield data
+    except UnicodeError as error:
+        raise source.error("it is damaged: a name in it is not valid text") from error
     finally:
         data.value = None  # or the collector would wake up to all of it
         if collecting:

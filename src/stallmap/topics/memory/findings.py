@@ -114,6 +114,8 @@ def _leak_evidence(
     if sites:
         kept = (f"{size(site['bytes'])} from {wording.origin(site)}" for site in sites)
         yield f"Each step keeps {listed(kept, 3)}."
+        if usage.blocks is None and sites[0]["file"]:
+            yield f"That line is where the function starts; {sites[0]['site'] or 'it'} allocates."
     if failure:
         yield f"No steps are left: a request for {size(failure.requested)} failed."
     elif capacity := _capacity(run, usage):

@@ -32,6 +32,7 @@ _MOST_STRETCHES = 250
 _MOST_IN_DETAIL = 2
 _WORTH_DETAIL = 0.1
 """Of the largest peak. A trace of a GPU job also has a few bytes on the host."""
+_OF_TRACES = "A trace gives operators, and with stacks the line at which a function starts."
 _UNKNOWN = "not known"
 _ROLES = ("weights", "optimizer state", _UNKNOWN, "gradients", "backward pass", "activations")
 """From the bottom of the chart. Any other comes on top."""
@@ -102,7 +103,7 @@ def _detail(usage: Usage) -> Iterator[Block]:
     amounts = [Column("bytes", "Size", "bytes"), Column("share", "Share", "share")]
     amounts.append(Column("count", "Tensors", "count"))
     role = pl.col("role").cast(pl.String).fill_null(_UNKNOWN)
-    if alive["role"].is_not_null().any():
+    if has_roles := alive["role"].is_not_null().any():
         roles = shares(alive, "role").with_columns(role)
         columns = [Column("role", "Kind"), *amounts]
         yield Table(f"Alive at the {moment}, by kind", roles, columns, in_summary=True)
@@ -112,15 +113,10 @@ def _detail(usage: Usage) -> Iterator[Block]:
             pl.format(":{}:{}", "line", "function")
         )
         where = [wording.origin(row) for row in sites.iter_rows(named=True)]
-        columns = [
-            Column("where", "Line"),
-            *amounts,
-            Column("role", "Kind"),
-            Column("site", "Inside"),
-        ]
-        note = (
-            "No Python line is known for the backward pass, or for what is older than the history."
-        )
+        columns = [Column("where", "Line"), *amounts, *[Column("role", "Kind")] * has_roles]
+        columns.append(Column("site", "Inside"))
+        note = "The backward pass, and what is older than the history, have no Python line."
+        note = _OF_TRACES if usage.blocks is None else note
         rows = sites.with_columns(where=pl.Series(where), site=pl.when(elsewhere).then("site"))
         yield Table(f"Alive at the {moment}, by line", rows, columns, note, 5, 40, in_summary=True)
 
