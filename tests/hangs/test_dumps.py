@@ -217,3 +217,21 @@ def test_a_group_that_has_left_a_wrapped_buffer_was_not_missed(tmp_path):
         wrapped = dump | {"entries": entries, "pg_config": {"": {"ranks": "[]"}}}
         (tmp_path / f"trace_{rank}").write_bytes(pickle.dumps(wrapped))
     assert diagnose(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict"),
+    [
+        ("skipped_in_a_subgroup", ("wait_cycle", [2])),
+        ("missed_the_first_call", ("never_arrived", [2])),
+        ("last_rank_died", ("undecidable", [])),
+    ],
+)
+def test_real_subgroups_whose_members_gloo_does_not_list(case, verdict):
+    assert verdicts(RECORDED / case) == [verdict]
+
+
+def test_the_world_size_shows_that_the_last_rank_died(tmp_path):
+    shutil.copytree(RECORDED / "last_rank_died", tmp_path, dirs_exist_ok=True)
+    write_stall(tmp_path, 0, WAITING)
+    assert verdicts(tmp_path) == [("no_dump", [3])]

@@ -8,6 +8,8 @@ from stallmap.io.source import Source
 _BLOCK_BYTES = 1 << 20
 _REACH_BYTES = 4096
 """How much of a line is kept on each side of the word."""
+_MOST_NULS = 8
+"""At the start of a text. A log that was truncated while open starts with any number."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
@@ -15,7 +17,7 @@ def lines_with(source: Source, words: Sequence[bytes]) -> Iterator[str]:
     """Each line that has one of the words, in order and without colours. None of a binary file."""
     with source.open_utf8() as stream:
         block = stream.read(_BLOCK_BYTES)
-        if b"\0" in block[:1024].lstrip(b"\0"):
+        if block[:_REACH_BYTES].lstrip(b"\0").count(0) > _MOST_NULS:
             return
         while block:
             more = stream.read(_BLOCK_BYTES)

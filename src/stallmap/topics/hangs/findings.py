@@ -45,8 +45,8 @@ _ADVICE = {
     "undecidable": _RECORD,
 }
 _NETWORK = (
-    "Run with NCCL_DEBUG=WARN, look for link errors and Xid errors in each host's `dmesg`, and "
-    "check the hosts with nccl-tests."
+    "Check that every rank's dump is here. If so, run with NCCL_DEBUG=WARN, look for link errors "
+    "and Xid errors in each host's `dmesg`, and check the hosts with nccl-tests."
 )
 
 

@@ -1,7 +1,6 @@
 """From the waits in a job's dumps to the ranks at their ends."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
@@ -21,6 +20,7 @@ from stallmap.topics.hangs.analysis.waits import (
 )
 
 _UNEVEN_SHARDS = ("all_gather", "reduce_scatter")
+_INFERRED = "The ranks at fault are found by elimination: every other rank is accounted for."
 _AFTER_TIMEOUT = (
     "Gloo marks a call that timed out as finished, so this assumes that the dumps were taken after "
     "the job had stopped, and not at different moments of a running job."
@@ -77,7 +77,9 @@ def find_blames(dumps: Dumps, waits: list[Wait], stacks: Mapping[int, Stack]) ->
     blames += _stopped(dumps, stopped)
     waiting = {rank for wait in waits for rank in wait.waiters}
     needed = {rank for wait in waits for rank in wait.blockers} - waiting - taken
-    if late := _not_communicating(needed & dumps.ranks, dumps.ranks - waiting, stacks):
+    cut_off = dumps.cut_off(needed - stacks.keys())
+    idle = dumps.ranks - waiting - cut_off
+    if late := _not_communicating(needed & idle, idle, stacks):
         caveat = None if dumps.oldest or stacks else _AFTER_TIMEOUT
         held = waits_for(waits, {*late}) or waits_for(waits, needed)
         blames.append(Blame("never_arrived", late, held, caveat=caveat))
@@ -85,7 +87,7 @@ def find_blames(dumps: Dumps, waits: list[Wait], stacks: Mapping[int, Stack]) ->
         return merged(blames)
     if ring := cycle(waits):
         return [_cycle(dumps, ring)]
-    return [_unseen(dumps, waits, needed, waiting)]
+    return [_unseen(dumps, waits, needed - cut_off, idle, cut_off)]
 
 
 def _mismatches(dumps: Dumps) -> Iterator[Blame]:
@@ -160,20 +162,23 @@ def _out_of_habit(dumps: Dumps, ranks: Ranks) -> Ranks:
     return ordered(odd)
 
 
-def _unseen(dumps: Dumps, waits: list[Wait], lost: set[int], waiting: set[int]) -> Blame:
+def _unseen(
+    dumps: Dumps, waits: list[Wait], lost: set[int], idle: frozenset[int], cut_off: set[int]
+) -> Blame:
     """No rank with a dump is missed. That leaves those without one, and the network."""
     ends = tuple(wait for wait in waits if not wait.blockers)
     missing = ordered(set(range(dumps.world_size)) - dumps.ranks)
     unlisted = {group.label for group in dumps.groups.values() if not group.stated}
-    caveat = None
-    if not lost and (blind := tuple(wait for wait in ends if wait.group in unlisted)):
-        caveat = "The dumps do not list this group's members, so they are inferred."
-        if idle := ordered(dumps.ranks - waiting) if not missing else ():
-            ends = tuple(replace(wait, blockers=idle) for wait in blind)
-            return Blame("never_arrived", idle, ends, caveat=caveat)
-        lost, waits = set(missing), [replace(wait, blockers=missing) for wait in blind]
+    if not lost and (cut_off or any(wait.group in unlisted for wait in ends)):
+        note = "Ranks wait, or have failed, in groups whose other members the dumps do not list."
+        if missing and len(missing) <= len(dumps.ranks):
+            return Blame("no_dump", missing, notes=(note,), caveat=_INFERRED)
+        if idle and not missing and not cut_off:
+            return Blame("never_arrived", ordered(idle), notes=(note,), caveat=_INFERRED)
+        note += " A rank whose dump is not here may have died."
+        return Blame("undecidable", (), tuple(waits), missing, (note,))
     if lost and len(missing) <= len(dumps.ranks):
-        return Blame("no_dump", ordered(lost), waits_for(waits, lost), caveat=caveat)
+        return Blame("no_dump", ordered(lost), waits_for(waits, lost))
     if lost:
         note = "Most ranks left no dump, so a missing one is no sign of guilt."
         return Blame("undecidable", (), waits_for(waits, lost), ordered(lost), (note,))
@@ -185,5 +190,5 @@ def _unseen(dumps: Dumps, waits: list[Wait], lost: set[int], waiting: set[int]) 
 
 
 def last_calls(dumps: Dumps) -> dict[int, Call]:
-    lasts = dumps.calls.filter(pl.col("rank").ne_missing(pl.col("rank").shift(-1)))
-    return {row["rank"]: call_of(row, (row["rank"],)) for row in lasts.iter_rows(named=True)}
+    rows = dumps.last_calls.iter_rows(named=True)
+    return {row["rank"]: call_of(row, (row["rank"],)) for row in rows}

@@ -112,6 +112,30 @@ class Dumps:
                 continue
             self.oldest.setdefault(rank, (name, number, peer, op))
 
+    def cut_off(self, ranks: set[int]) -> set[int]:
+        """Those whose last call was in a group that seems to lack a member.
+
+        Gloo lists no members, and marks a call finished that failed because its peer died.
+        """
+        covered: dict[tuple[str | None, int], set[int]] = {}
+        for group in self.groups.values():
+            if group.gloo and not group.stated:
+                covered.setdefault((group.description, len(group.members)), set()).update(
+                    group.members
+                )
+        short = {
+            kind
+            for kind, members in covered.items()
+            if members < self.ranks and (kind[0], kind[1] + 1) in covered
+        }
+        lasts = self.last_calls.filter(pl.col("rank").is_in(ranks)).select("rank", "group_name")
+        groups = ((rank, self.groups.get(name, Group(name))) for rank, name in lasts.rows())
+        return {r for r, g in groups if not g.stated and (g.description, len(g.members)) in short}
+
+    @cached_property
+    def last_calls(self) -> pl.DataFrame:
+        return self.calls.filter(pl.col("rank").ne_missing(pl.col("rank").shift(-1)))
+
     def absent(self, key: Key) -> list[int]:
         """The members that left a dump and never made this call."""
         group = self.groups[key[0]]
