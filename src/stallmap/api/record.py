@@ -24,6 +24,8 @@ class Recorded:
     traces: tuple[Path, ...]
     warnings: tuple[str, ...]
     """Why the recording holds less than was asked for."""
+    overhead: tuple[str, ...] = ()
+    """What the capture cost the job, where that was much. Reports repeat it."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def record_command(
         exit_code = run_probed([os.fspath(word) for word in command], own.plan, announce)
         own.succeeded = exit_code == 0
     traces = () if own.restored else tuple(traces_in(path))
-    return Recorded(path, exit_code, traces, tuple(own.warnings))
+    return Recorded(path, exit_code, traces, tuple(own.warnings), tuple(own.overhead))
 
 
 def report_path(recorded: Recorded) -> Path | None:

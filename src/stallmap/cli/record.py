@@ -89,7 +89,7 @@ def _conclude(recorded: "Recorded", report: bool) -> None:
     from stallmap.report.terminal import print_line, print_warnings
 
     if not report or (path := report_path(recorded)) is None:
-        print_warnings([Notice(text) for text in recorded.warnings])
+        print_warnings([Notice(text) for text in (*recorded.warnings, *recorded.overhead)])
         return
     print_line("")
     try:

@@ -42,6 +42,12 @@ class Gauges(Entry, tag="gauges", frozen=True):
     values: dict[str, float]
 
 
+class GpuGauges(Entry, tag="gpu", frozen=True):
+    time_ns: _Amount
+    device: _Count
+    values: dict[str, float]
+
+
 class Step(Entry, tag="step", frozen=True):
     """Only for a rank that died before it could write its trace."""
 
@@ -80,4 +86,4 @@ class Samples(Entry, tag="samples", frozen=True):
     worker: _Count | None = None
 
 
-AnyEntry = Header | Gauges | Step | Remark | ProbeHeader | Noted | Samples
+AnyEntry = Header | Gauges | GpuGauges | Step | Remark | ProbeHeader | Noted | Samples

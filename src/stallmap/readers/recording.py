@@ -15,6 +15,7 @@ from stallmap.model.reading import Reading
 from stallmap.model.recording_format import (
     Entry,
     Gauges,
+    GpuGauges,
     Header,
     Noted,
     ProbeHeader,
@@ -62,19 +63,22 @@ def read(source: Source, context: Context) -> list[Reading]:
 
 
 def _of_machine(reading: Reading, header: Header, entries: Sequence[Entry]) -> Reading:
+    readings = [entry for entry in entries if isinstance(entry, Gauges | GpuGauges)]
     gauges = [
-        (name, entry.time_ns, value, header.units.get(name))
-        for entry in entries
-        if isinstance(entry, Gauges)
+        (name, entry.time_ns, value, header.units.get(name), getattr(entry, "device", None))
+        for entry in readings
         for name, value in entry.values.items()
     ]
     timed = [msgspec.structs.astuple(entry) for entry in entries if isinstance(entry, Step)]
-    columns = {name: counters.SCHEMA[name] for name in ("name", "time_ns", "value", "unit")}
+    columns = {
+        name: counters.SCHEMA[name] for name in ("name", "time_ns", "value", "unit", "device")
+    }
     step_columns = {name: steps.SCHEMA[name] for name in Step.__struct_fields__}
+    position = pl.when(pl.col("device").is_not_null()).then(pl.col("time_ns").rank("dense") - 1)
     return replace(
         reading,
         tables={
-            "counters": pl.DataFrame(gauges, columns, orient="row"),
+            "counters": pl.DataFrame(gauges, columns, orient="row").with_columns(sample=position),
             "steps": pl.DataFrame(timed, step_columns, orient="row"),
         },
         facts={"machine_cores": header.cores, "machine_memory_bytes": header.memory_bytes},

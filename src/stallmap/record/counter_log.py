@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from stallmap.model import recording_format
-from stallmap.record import machine
+from stallmap.record import gpus, machine
 
 
 class CounterLog:
@@ -21,16 +21,19 @@ class CounterLog:
         self.is_sampler = self._claim()
         if self.is_sampler:
             self._file.truncate(0)  # an earlier attempt may have left counters and no trace
+            self._gpus = gpus.Gpus()
             memory = psutil.virtual_memory().total
             self.add(
                 recording_format.Header(
-                    recording_format.VERSION, machine.UNITS, os.cpu_count(), memory
+                    recording_format.VERSION, machine.UNITS | gpus.UNITS, os.cpu_count(), memory
                 )
             )
 
     def add_sample(self, sample: machine.Sample) -> None:
         values = {name: round(value, 2) for name, value in sample.values.items()}
         self.add(recording_format.Gauges(sample.time_ns, values))
+        for device, values in enumerate(self._gpus.read()):
+            self.add(recording_format.GpuGauges(sample.time_ns, device, values))
 
     def add(self, entry: recording_format.Entry) -> None:
         with suppress(OSError):  # a full disk must not stop the training

@@ -14,6 +14,7 @@ import msgspec
 
 from stallmap.model import recording_format
 from stallmap.model.errors import OutputError, UsageError
+from stallmap.model.overhead import overhead_warnings
 from stallmap.record import machine
 from stallmap.record.counter_log import CounterLog
 from stallmap.record.journals import Journal, read_journals, shortfalls
@@ -46,6 +47,7 @@ class Folder:
     """Holds the earlier recording until this one is under way."""
     warnings: list[str] = field(default_factory=list)
     """Filled when the recording ends."""
+    overhead: list[str] = field(default_factory=list)
     succeeded: bool = False
     restored: bool = False
     """The folder holds the earlier recording again."""
@@ -172,6 +174,7 @@ def _conclude(folder: Folder, log: CounterLog) -> None:
     if missing and (cause := _why_unwritable(folder.plan)):  # then the journals are cut short too
         missing = [f"the recording is incomplete: {folder.plan.folder} takes no more ({cause})"]
     folder.warnings[:0] = missing
+    folder.overhead = overhead_warnings([journal.figures for journal in journals])
     for warning in folder.warnings:
         log.add(recording_format.Remark(warning))
     for journal in journals:

@@ -6,14 +6,22 @@ from contextlib import suppress
 from typing import Any
 
 UNITS = {
-    "gpu_busy": "%",
+    "gpu_utilization": "%",
     "gpu_memory_used": "bytes",
-    "sm_clock": "MHz",
-    "memory_clock": "MHz",
-    "power": "W",
-    "temperature": "C",
-    "throttle_reasons": "bits",
+    "gpu_clock": "MHz",
+    "gpu_memory_clock": "MHz",
+    "gpu_power": "W",
+    "gpu_temperature": "C",
 }
+_LIMITS = {
+    "applications_clocks_setting": "ApplicationsClocksSetting",
+    "sw_power_cap": "SwPowerCap",
+    "hw_slowdown": "HwSlowdown",
+    "sw_thermal_slowdown": "SwThermalSlowdown",
+    "hw_thermal_slowdown": "HwThermalSlowdown",
+    "hw_power_brake_slowdown": "HwPowerBrakeSlowdown",
+}
+"""What can hold a clock down, as `nvidia-smi` and NVML call it."""
 
 
 class Gpus:
@@ -22,7 +30,7 @@ class Gpus:
     def __init__(self) -> None:
         self._handles: list[Any] = []
         try:
-            import pynvml  # type: ignore[import-not-found,import-untyped,unused-ignore]
+            import pynvml  # type: ignore[import-untyped]
         except ImportError:
             return
         self._nvml = pynvml
@@ -56,16 +64,22 @@ class Gpus:
     def _read(self, gpu: Any) -> dict[str, float]:
         nvml = self._nvml
         gauges: dict[str, Callable[[], float]] = {
-            "gpu_busy": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+            "gpu_utilization": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
             "gpu_memory_used": lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-            "sm_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
-            "memory_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
-            "power": lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
-            "temperature": lambda: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
-            "throttle_reasons": lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
+            "gpu_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
+            "gpu_memory_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
+            "gpu_power": lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+            "gpu_temperature": lambda: nvml.nvmlDeviceGetTemperature(
+                gpu, nvml.NVML_TEMPERATURE_GPU
+            ),
         }
         values = {}
         for name, read in gauges.items():
             with suppress(nvml.NVMLError):  # not every model has every gauge
                 values[name] = float(read())
+        with suppress(nvml.NVMLError):
+            reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
+            for name, own in _LIMITS.items():
+                bit = getattr(nvml, f"nvmlClocksThrottleReason{own}")
+                values[f"gpu_limited_by_{name}"] = float(bool(reasons & bit))
         return values

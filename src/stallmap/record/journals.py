@@ -6,11 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from stallmap.model.recording_format import Step
 from stallmap.model.units import counted, listed
 from stallmap.record.probe.plan import Plan
+
+if TYPE_CHECKING:
+    from stallmap.model.tables.settings import Settings
 
 _REMARKS = {
     "fault": "the recording lacks some {part}, where the recorder failed: {cause}",
@@ -23,6 +26,7 @@ _FIELDS: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "limit": lambda details: {"limit": details["reason"]},
     "stalled": lambda details: {"stall": (details["rank"], details["idle_s"])},
     "resumed": lambda _: {"stall": None},
+    "done": dict,
     "saved": dict,
     "ranges": dict,
     "window": lambda details: {"window": details["trace"], "batches": dict(details["batches"])},
@@ -48,6 +52,8 @@ class Journal:
     window: str | None = None
     """The trace of the steps that were taken with shapes."""
     batches: dict[int, int] = field(default_factory=dict)
+    figures: "Settings" = field(default_factory=lambda: cast("Settings", {}))
+    """What the capture cost."""
     thread: int = 0
     ranges: list[tuple[str, int, int]] = field(default_factory=list)
 

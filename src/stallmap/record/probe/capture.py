@@ -37,9 +37,7 @@ class Capture:
             record_shapes=shapes,
             profile_memory=memory,
             with_stack=stacks,
-            experimental_config=torch.profiler._ExperimentalConfig(
-                enable_cuda_sync_events=torch.cuda.is_initialized()
-            ),
+            experimental_config=_configuration(stacks),
         )
         with kineto.only_warnings(plan):
             self._profiler.prepare_trace()
@@ -96,6 +94,8 @@ class Capture:
             _remove(path)
             raise
         finally:
+            # It is part of a cycle, so its events would stay until the next full collection.
+            self._profiler.profiler = None
             _remove(raw, f"{raw}.tmp")
 
     def _pack(self, raw: str, packed: str) -> None:
@@ -126,6 +126,13 @@ def _remove(*paths: str) -> None:
     for path in paths:
         with suppress(OSError):
             os.remove(path)
+
+
+def _configuration(stacks: bool) -> object:
+    options = {"enable_cuda_sync_events": torch.cuda.is_initialized()}
+    if not stacks and hasattr(torch.profiler._ExperimentalConfig, "trace_only"):
+        options["trace_only"] = True  # it spares the time and memory of events for Python
+    return torch.profiler._ExperimentalConfig(**options)
 
 
 def _activities() -> list[ProfilerActivity]:

@@ -107,7 +107,7 @@ class Course:
             return
         self._advance, self.when = None, None if self.capture else self.when
         with ExitStack() as stack:
-            stack.callback(self._plan.note, "done")
+            stack.callback(lambda: self._plan.note("done", figures=self._figures))
             stack.callback(self._note_figures)
             stack.callback(self._watching.close)
             stack.callback(tell_workers, self._plan, sampling=False)
@@ -251,9 +251,9 @@ class Course:
     def _note_figures(self) -> None:
         if self._allowance is not None and os.path.exists(self._probe_file):
             self._figures.setdefault("peak_memory_after_bytes", memory.peak_bytes())
-            before = {"peak_memory_before_bytes": self._allowance.peak_before}
-            figures = {**before, **self._figures, **self._history.settings()}
-            append_lines(self._probe_file, {"entry": "settings", "values": figures})
+            self._figures["peak_memory_before_bytes"] = self._allowance.peak_before
+            self._figures.update(self._history.settings())
+            append_lines(self._probe_file, {"entry": "settings", "values": self._figures})
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]

@@ -13,11 +13,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import FrameType
 from typing import TYPE_CHECKING
 
 from .plan import Plan, append_lines
-from .stacks import Stack, Stacks, stack_of
+from .stacks import Stack, Stacks
 
 if TYPE_CHECKING:
     from .patches import Observation
@@ -40,14 +39,12 @@ class Sampler:
     cost the sampled one, so it is put back while there are any.
     """
 
-    def __init__(
-        self, on_sample: Callable[[list[FrameType], int, int], None], above: str = ""
-    ) -> None:
-        self._on_sample, self._above = on_sample, above
+    def __init__(self, on_sample: Callable[[str | None, int, int], None], above: str = "") -> None:
+        self._on_sample = on_sample
         self._target = threading.current_thread()
         self._random = random.Random()
         self._usual_switch_s = sys.getswitchinterval()
-        self.stacks = Stacks()
+        self.stacks = Stacks(threading.get_ident(), above)
         self._times: dict[Stack, list[tuple[int, int]]] = {}
 
     def run(self, goes_on: Callable[[], bool], after_batch: Callable[[], None]) -> None:
@@ -80,11 +77,11 @@ class Sampler:
         ]
 
     def _sample(self, due: int) -> int:
-        frames = stack_of(self._target.ident or 0, self._above)
+        stack, feeder = self.stacks.look()
         now = time.time_ns()
         following = now + int(_INTERVAL_S * self._random.uniform(0.7e9, 1.3e9))
-        self._times.setdefault(self.stacks.describe(frames), []).append((due, following - due))
-        self._on_sample(frames, due, now)
+        self._times.setdefault(stack, []).append((due, following - due))
+        self._on_sample(feeder, due, now)
         return following
 
     def _rivals_cpu_s(self) -> float:

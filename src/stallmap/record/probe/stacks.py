@@ -22,6 +22,7 @@ _NEVER_OWN = ("torch", "stallmap")
 _RESUMED = re.compile(r"^(?:torch_dynamo_resume_in_|<resume in )(.*?)(?:_at_\d+|>)$")
 _GO_BETWEEN = re.compile(r"<locals>|_call_impl$|^(?:wrapper|inner|decorate_context)$")
 _call = operator.methodcaller("__call__")
+_code, _instruction = operator.attrgetter("f_code"), operator.attrgetter("f_lasti")
 _DATALOADER = "torch.utils.data.dataloader"
 """It has a label of PyTorch's own."""
 _FOR_ITER = dis.opmap["FOR_ITER"]
@@ -35,12 +36,36 @@ class Stack(NamedTuple):
 
 
 class Stacks:
-    def __init__(self) -> None:
+    """Of one thread, below the function `above` if it is there."""
+
+    def __init__(self, thread: int, above: str = "") -> None:
+        self._thread, self._above = thread, above
         self._own: dict[str, bool] = {}
+        self._loop: dict[CodeType, int] = {}
+        self._known: dict[tuple[int, ...], tuple[Stack, str | None, list[CodeType]]] = {}
         main = getattr(sys.modules.get("__main__"), "__spec__", None)
         self._package = main.name.partition(".")[0] if main else None
 
-    def describe(self, frames: list[FrameType]) -> Stack:
+    def look(self) -> tuple[Stack, str | None]:
+        """The stack, and the iterator that the training loop is waiting for, if it is.
+
+        The thread stands still meanwhile, so a stack that has been seen before costs little.
+        """
+        frames = _innermost_first(self._thread)
+        codes = list(map(_code, frames))  # kept, so that their ids stay theirs
+        key = (*map(id, codes), *map(_instruction, frames))
+        if (known := self._known.get(key)) is None:
+            shown = _shown(frames, self._above)
+            known = self._known[key] = self._describe(shown), self._feeder(shown), codes
+        return known[:2]
+
+    def mark_loop(self) -> None:
+        """Call it where a step ends: the functions on the stack there are the training loop."""
+        lines = {frame.f_code: frame.f_lineno or 0 for frame in stack_of(self._thread)}
+        if not lines.items() <= self._loop.items():
+            self._loop, self._known = {**self._loop, **lines}, {}
+
+    def _describe(self, frames: list[FrameType]) -> Stack:
         own = [at for at, frame in enumerate(frames) if self._is_own(frame)]
         below = frames[own[-1] + 1 :] if own else frames
         called = (frame for frame in below if not _GO_BETWEEN.search(_qualified(frame)))
@@ -50,12 +75,9 @@ class Stacks:
             _full_name(below[-1]) if below else None,
         )
 
-    def feeder(self, frames: list[FrameType], loop: dict[CodeType, int]) -> str | None:
-        """The iterator that the training loop is waiting for, if it is.
-
-        `loop` has the line that each function was at when a step ended. An iterator feeds the loop
-        if one of them takes an item from it at an earlier line.
-        """
+    def _feeder(self, frames: list[FrameType]) -> str | None:
+        """An iterator feeds the loop if it is asked for an item above where steps end."""
+        loop = self._loop
         if any(_is_probe(frame) or _module(frame) == _DATALOADER for frame in frames):
             return None
         for at, frame in enumerate(frames):
@@ -87,15 +109,21 @@ class Stacks:
         return self._own[file]
 
 
-def stack_of(thread: int, above: str = "") -> list[FrameType]:
-    """Outermost first, and below the function `above` if it is there.
+def stack_of(thread: int) -> list[FrameType]:
+    """Outermost first."""
+    return _shown(_innermost_first(thread), "")
 
-    The probe's wrappers are left out. Where the probe itself is at work, one frame stands for it.
-    """
+
+def _innermost_first(thread: int) -> list[FrameType]:
     (tops,) = _without_collecting(map(_call, [sys._current_frames]))
     callers = itertools.accumulate(itertools.repeat("f_back"), getattr, initial=tops.get(thread))
+    return _without_collecting(itertools.takewhile(bool, callers))
+
+
+def _shown(innermost_first: list[FrameType], above: str) -> list[FrameType]:
+    """The probe's wrappers are left out. Where it is at work itself, one frame stands for it."""
     frames: list[FrameType] = []
-    for frame in _without_collecting(itertools.takewhile(bool, callers)):
+    for frame in innermost_first:
         if frame.f_code.co_name == above:
             break
         if not _is_probe(frame):

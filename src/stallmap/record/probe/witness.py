@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from types import CodeType, FrameType
 
 from . import settings
 from .cadence import Cadence
@@ -15,7 +14,6 @@ from .parallel import Passes
 from .patches import Patches
 from .plan import Plan, append_lines
 from .sampler import Sampler, in_background, worker_samples
-from .stacks import stack_of
 
 
 class Witness:
@@ -24,9 +22,8 @@ class Witness:
     def __init__(self, plan: Plan, labels: Labels, loaders: Loaders, cadence: Cadence) -> None:
         self._plan, self._labels, self._loaders, self._cadence = plan, labels, loaders, cadence
         self._patches = Patches.of_part("labels and settings", plan)
-        self._loop: dict[CodeType, int] = {}
         self._passes: Passes | None = None
-        self._sampler = Sampler(self._sampled)
+        self._sampler = Sampler(labels.sampled)
         self._period = time.time_ns(), 0
 
     def start(self) -> None:
@@ -36,8 +33,7 @@ class Witness:
 
     def end_step(self) -> None:
         self._labels.end_step()
-        stack = stack_of(threading.get_ident())
-        self._loop = {**self._loop, **{frame.f_code: frame.f_lineno or 0 for frame in stack}}
+        self._sampler.stacks.mark_loop()
 
     def stop(self) -> None:
         self._period = self._period[0], time.time_ns()
@@ -79,6 +75,3 @@ class Witness:
 
         self._patches.callback(in_background("samples", sample, self._plan).join, 1)
         self._patches.callback(ended.set)
-
-    def _sampled(self, frames: list[FrameType], due: int, now: int) -> None:
-        self._labels.sampled(self._sampler.stacks.feeder(frames, self._loop), due, now)

@@ -1,5 +1,5 @@
-"""CPU, memory, disk and network during a recording."""
+"""CPU, memory, disk and network during a recording, and what the recording cost."""
 
 from stallmap.model.topic import Topic
 
-TOPIC = Topic(sections="section:sections")
+TOPIC = Topic(notices="findings:notices", sections="section:sections")

@@ -24,7 +24,7 @@ def machine_load(run: Profile) -> MachineLoad | None:
     """None unless the run's gauges come from a recording."""
     machines = run.facts.filter(pl.col("name") == "machine_memory_bytes")["source"]
     samples = (
-        run.counters.filter(pl.col("source").is_in(machines.implode()))
+        run.counters.filter(pl.col("source").is_in(machines.implode()), pl.col("device").is_null())
         .select(*_SERIES, "time_ns", "value")
         .drop_nulls()
         .sort("time_ns")

@@ -1,0 +1,1 @@
+"""What `record` costs real trainings, and how true its samples are."""
