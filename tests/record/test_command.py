@@ -2,7 +2,9 @@
 
 import os
 import signal
+import socket
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -110,3 +112,21 @@ def test_a_command_that_runs_on_after_the_capture_is_announced_once(tmp_path, mo
     wait = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.01; done; sleep 0.1', flag]
     stallmap.record_command(wait, tmp_path, on_saved=lambda: calls.append(flag.touch()))
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("command", [["absent-program"], [sys.executable, "absent.py"]])
+def test_overwriting_keeps_the_earlier_recording_if_the_command_never_trains(tmp_path, command):
+    earlier = {"rank0.trace.json.gz": "trace", f"counters.{socket.gethostname()}.jsonl": "counters"}
+    for name, text in earlier.items():
+        (tmp_path / name).write_text(text)
+    with suppress(stallmap.UsageError):
+        assert stallmap.record_command(command, tmp_path, overwrite=True).traces == ()
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == earlier
+
+
+def test_a_torch_that_is_too_old_is_refused_untouched(script, tmp_path, capfd):
+    (tmp_path / "torch.py").write_text("__version__ = '2.0.1+cu117'")
+    path = script("import torch; print([name for name in vars(torch) if name[0] != '_'])")
+    recorded = stallmap.record_command([sys.executable, path], tmp_path / "out")
+    assert (recorded.exit_code, capfd.readouterr().out) == (0, "[]\n")
+    assert "needs torch 2.1 or newer, and this is 2.0.1" in recorded.warnings[0]

@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import resource
 import signal
 import sys
 import threading
@@ -191,3 +192,54 @@ def test_a_training_thread_that_ends_early_saves_its_steps(tmp_path):
         threads.submit(make_steps, new_optimizer(), 3).result()
     assert len(list(tmp_path.glob("rank0.trace.*"))) == 1
     assert captured(tmp_path) == [1, 2]
+
+
+def test_a_write_that_kineto_lets_fail_is_reported_with_its_cause(tmp_path, capfd):
+    optimizer, limits = new_optimizer(), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def train():
+        with stallmap.recording(tmp_path, warmup=1, steps=100):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+            try:
+                make_steps(optimizer, 102)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with pytest.warns(RuntimeWarning, match="capture failed: File too large"):
+        train()
+    assert not list(tmp_path.glob("rank*"))
+
+
+def test_kinetos_warnings_are_kept_and_its_announcements_are_not(tmp_path, monkeypatch, capfd):
+    stop = torch.profiler.profile.stop_trace
+    full = "WARNING:2026-01-01 00:00:00 7:7 CuptiActivityApi.cpp:1] Exceeded max GPU buffer count\n"
+
+    def stop_with_warning(profiler):
+        os.write(2, full.encode())
+        stop(profiler)
+
+    monkeypatch.setattr(torch.profiler.profile, "stop_trace", stop_with_warning)
+    with (
+        pytest.warns(RuntimeWarning, match="profiler warned: Exceeded max GPU buffer count"),
+        stallmap.recording(tmp_path, warmup=1, steps=2, shapes=True),
+    ):
+        make_steps(new_optimizer(), 4)
+    assert capfd.readouterr().err == full
+
+
+@pytest.mark.parametrize(
+    ("cuda", "graphs", "chosen", "detaches"),
+    [
+        ("12.6", True, None, True),
+        ("12.4", False, None, True),
+        ("12.4", True, None, False),
+        ("13.0", False, "0", False),
+    ],
+)
+def test_cupti_is_detached_where_that_is_safe(monkeypatch, cuda, graphs, chosen, detaches):
+    from stallmap.record.probe.kineto import may_detach
+
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(os, "environ", {"TEARDOWN_CUPTI": chosen} if chosen else {})
+    assert may_detach(graphs) == detaches

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 import stallmap
+from stallmap.model.tables.settings import settings_of
 from stallmap.record import machine
 from stallmap.record.counter_log import CounterLog
 from stallmap.report.blocks import Chart, Stats, Table, Text
@@ -113,3 +114,66 @@ def test_one_recorder_on_a_host_samples(tmp_path):
     first.close()
     assert (first.is_sampler, second) == (True, "False\n")
     assert [len(file.read_text().splitlines()) for file in tmp_path.iterdir()] == [1]
+
+
+def test_the_visible_gpus_are_read_through_nvml(tmp_path, monkeypatch):
+    """Without a driver, only the library's calls into it are replaced."""
+    nvml = pytest.importorskip("pynvml")
+
+    def unsupported(*_):
+        raise nvml.NVMLError(nvml.NVML_ERROR_NOT_SUPPORTED)
+
+    calls = {
+        "Init": lambda: None,
+        "DeviceGetCount": lambda: 4,
+        "DeviceGetHandleByIndex": lambda index: index,
+        "DeviceGetUUID": lambda gpu: f"GPU-{gpu}abc",
+        "DeviceGetClockInfo": lambda gpu, _: 1000 + gpu,
+        "DeviceGetPowerUsage": lambda _: 250_500,
+        "DeviceGetCurrentClocksThrottleReasons": lambda gpu: 0x20 * (gpu == 1),
+        "DeviceGetTemperature": unsupported,
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(nvml, f"nvml{name}", call)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, GPU-1a,9,0")
+    log = CounterLog(tmp_path)
+    log.add_sample(machine.Sample(10**18, {}))
+    log.close()
+    rows = stallmap.load(tmp_path).counters
+
+    def values(name):
+        return rows.filter(name=name).select("device", "value").rows()
+
+    assert values("gpu_clock") == [(0, 1003), (1, 1001)]
+    assert values("gpu_power") == [(0, 250.5), (1, 250.5)]
+    assert values("gpu_limited_by_sw_thermal_slowdown") == [(0, 0), (1, 1)]
+    assert values("gpu_temperature") == []
+
+
+def test_a_probe_file_of_version_1_is_read(fixtures):
+    profile = stallmap.load(fixtures / "recording" / "probe-v1.jsonl")
+    rows = profile.table("samples").select("thread", "function", "line", "duration_ns").rows()
+    assert rows[:2] == [("training", "log_metrics", 41, 3e7), ("training", "<module>", 50, 5e6)]
+    assert rows[-1] == ("worker", None, None, 5e6)
+    assert settings_of(profile.facts)["unprofiled_step_ns"] == 58_000_000
+
+
+@pytest.mark.parametrize(
+    ("figures", "said"),
+    [
+        ({"profiled_step_ns": 62_000_000}, None),
+        ({"profiled_step_ns": 87_000_000}, "50% slower than the others: 87.00 ms against 58.00"),
+        ({"profiled_step_ns": 87_000_000, "unprofiled_steps": 3}, None),
+        ({"peak_memory_before_bytes": 10**9, "peak_memory_after_bytes": 2 * 10**9}, "peak memory"),
+        (
+            {"step_before_ns": 100, "step_after_ns": 115, "cupti_detached": False},
+            "15% slower",
+        ),
+        ({"step_before_ns": 100, "step_after_ns": 115}, None),
+    ],
+)
+def test_a_costly_capture_gets_a_warning_with_its_figure(fixtures, tmp_path, figures, said):
+    later = json.dumps({"entry": "settings", "values": {"unprofiled_steps": 20} | figures})
+    (tmp_path / "probe").write_text((fixtures / "recording" / "probe-v1.jsonl").read_text() + later)
+    warnings = stallmap.build_report(tmp_path / "probe").warnings
+    assert [said in warning for warning in warnings] == ([True] if said else [])

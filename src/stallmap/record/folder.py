@@ -39,6 +39,19 @@ class Options:
     stall_after: float | None
     overwrite: bool
 
+    def plan(self, folder: str, journals: str) -> Plan:
+        return Plan(
+            folder=folder,
+            journals=journals,
+            warmup=self.warmup,
+            steps=self.steps,
+            stacks=self.stacks,
+            shapes=self.shapes,
+            memory=self.memory,
+            stall_s=self.stall_after,
+            labels=_LABELS,
+        )
+
 
 @dataclass
 class Folder:
@@ -101,7 +114,9 @@ def open_folder(path: Path, options: Options) -> Iterator[Folder]:
             # Hidden from `load`, and in the folder so that ranks on other hosts can reach it.
             journals = tempfile.mkdtemp(prefix=".stallmap-", dir=path.absolute())
             stack.callback(shutil.rmtree, journals, ignore_errors=True)
-            folder = Folder(_plan(path, journals, options), Path(journals, "replaced"))
+            folder = Folder(
+                options.plan(str(path.absolute()), journals), Path(journals, "replaced")
+            )
             folder.replaced.mkdir()
             stack.callback(_restore, folder, path)
             for file in earlier:
@@ -114,20 +129,6 @@ def open_folder(path: Path, options: Options) -> Iterator[Folder]:
         if log.is_sampler:
             stack.enter_context(machine.Sampler(log.add_sample))
         yield folder
-
-
-def _plan(path: Path, journals: str, options: Options) -> Plan:
-    return Plan(
-        folder=str(path.absolute()),
-        journals=journals,
-        warmup=options.warmup,
-        steps=options.steps,
-        stacks=options.stacks,
-        shapes=options.shapes,
-        memory=options.memory,
-        stall_s=options.stall_after,
-        labels=_LABELS,
-    )
 
 
 def _named(path: Path, pattern: re.Pattern[str]) -> list[Path]:

@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from .patches import Patches
@@ -131,7 +131,7 @@ class _Termination:
             die_of_sigterm()
 
     def _watch(self, arrivals: int) -> None:
-        with open(arrivals, "rb", buffering=0) as signals:
+        with suppress(Exception), open(arrivals, "rb", buffering=0) as signals:
             while number := signals.read(1):
                 handler = _deferred.get(signal.SIGTERM) or signal.getsignal(signal.SIGTERM)
                 if number[0] == signal.SIGTERM and handler == self._handle:

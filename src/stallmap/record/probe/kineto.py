@@ -17,7 +17,10 @@ _LEVEL, _WARNINGS = "KINETO_LOG_LEVEL", "2"
 _TEARDOWN = "TEARDOWN_CUPTI"
 _SAFE_WITH_GRAPHS = (12, 6)
 _ANNOUNCEMENT = re.compile(rb"^(?:STAGE|USDT):\d{4}-.*\n", re.MULTILINE)
-_COMPLAINT = re.compile(rb"^(?:WARNING|ERROR):\d{4}-[^\]\n]*\] (.*)", re.MULTILINE)
+_COMPLAINT = re.compile(
+    rb"^(?:WARNING|ERROR):\d{4}-[^\]\n]*\] (.*(?:[Bb]uffer|CUPTI).*)", re.MULTILINE
+)
+"""One that means missing events."""
 
 
 @contextmanager

@@ -42,7 +42,8 @@ class Plan(NamedTuple):
 
     def note_fault(self, part: str, error: BaseException) -> None:
         """One part of the probe has stepped aside."""
-        self.note("fault", part=part, cause=cause_of(error))
+        with suppress(Exception):
+            self.note("fault", part=part, cause=cause_of(error))
 
     def scratch(self, name: str, pid: int | None = None) -> str:
         """A file of this process, or of `pid`, that goes when the recording ends."""

@@ -3,6 +3,7 @@ workers."""
 
 from __future__ import annotations
 
+import ctypes
 import glob
 import json
 import multiprocessing
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 
 WORKER_LOOP = "torch.utils.data._utils.worker:_worker_loop"
 _INTERVAL_S = 0.005
-_SWITCH_S = 0.0001
+_SWITCH_S = 0.00002
+_SET_TIMER_SLACK = 29
+"""For `prctl`. Linux otherwise adds 50 µs to each of a thread's waits."""
 _BATCH = 20
 """Samples between two looks at anything else."""
 _RIVAL_SHARE = 0.2
@@ -49,6 +52,8 @@ class Sampler:
 
     def run(self, goes_on: Callable[[], bool], after_batch: Callable[[], None]) -> None:
         """In a thread of its own, until `goes_on` says no."""
+        with suppress(AttributeError):
+            ctypes.CDLL(None).prctl(_SET_TIMER_SLACK, ctypes.c_ulong(1000))
         due = time.time_ns()
         try:
             sys.setswitchinterval(_SWITCH_S)

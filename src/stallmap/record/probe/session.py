@@ -55,6 +55,13 @@ class Session:
         self._passes = self._most_passes = 0
 
     def attach(self) -> None:
+        try:
+            self._attach()
+        except Exception as error:
+            self._note_failure(error)
+            self.finish()
+
+    def _attach(self) -> None:
         self._plan.note("attached")
         _sessions.append(self)
         self._core.callback(_sessions.remove, self)
@@ -79,8 +86,9 @@ class Session:
 
     def finish(self) -> None:
         """At the end of the recorded block, or of the process."""
-        self._safely(self._course.finish)
-        self._detach()
+        with suppress(Exception):
+            self._safely(self._course.finish)
+            self._detach()
 
     def _attach_extras(self) -> None:
         turn_on_flight_recorder()
@@ -192,7 +200,8 @@ class Session:
 
     def _note_failure(self, error: Exception) -> None:
         self._failed = True
-        self._plan.note("failed", cause=cause_of(error))
+        with suppress(Exception):
+            self._plan.note("failed", cause=cause_of(error))
 
     def _abort(self) -> None:
         self._exit_by = time.monotonic() + _STUCK_AT_EXIT_S
@@ -202,8 +211,9 @@ class Session:
             self._history.write()
 
     def _at_exit(self) -> None:
-        self._abort()
-        self._detach()
+        with suppress(Exception):
+            self._abort()
+        self.finish()
 
     def _detach(self) -> None:
         self._ended.set()

@@ -103,7 +103,7 @@ _FROZEN_AT_START = 1000
 
 def _tf32(older: Any, newer: Any) -> bool:
     """PyTorch has two switches, and refuses to read the older once the newer has been used."""
-    with suppress(AttributeError):
+    with suppress(AttributeError, AssertionError):  # a release with only the older
         return bool(newer.fp32_precision == "tf32")
     return bool(older.allow_tf32)
 
