@@ -42,12 +42,13 @@ def with_timers(step: Step) -> str:
     )
 
 
-MEGATRON = r"iteration +(\d+)/.*elapsed time per iteration \(ms\): ([\d.]+)"
+KEYWORD = "loss"
+MEGATRON = r"iteration +(\d+)/.*?elapsed time per iteration \(ms\): ([\d.]+)"
 LOGS: dict[str, tuple[Callable[[Step], str], str]] = {
     "NeoX": (with_timers, MEGATRON),
     "Megatron": (LINES["Megatron"], MEGATRON),
-    "torchtitan": (LINES["torchtitan"], r"(\d+:\d+:\d+,\d+) .*step: +(\d+)"),
-    "nanoGPT": (LINES["nanoGPT"], r"iter (\d+): .*time ([\d.]+)ms"),
+    "torchtitan": (LINES["torchtitan"], r"\] (\S+ \S+) - .*?step: +(\d+)"),
+    "nanoGPT": (LINES["nanoGPT"], r"iter (\d+): .*?time ([\d.]+)ms"),
 }
 
 
@@ -86,6 +87,10 @@ def long_log(board: Scoreboard, folder: Path, name: str) -> None:
     ours = measure([*STALLMAP, "report", "--no-cache", "--json", "-o", page, log], repeats=3)
     board.note(name, f"{count:,} steps in {ours.wall_s:.1f} s, and the loop {loop.wall_s:.1f} s")
     board.at_most(f"{name}, time over the loop's", ours.wall_s / loop.wall_s, 2, "×")
+    bare = measure([sys.executable, "-c", LOOP, log, KEYWORD], repeats=3)
+    board.note(
+        f"{name}, over a loop that only looks for a word", f"{ours.wall_s / bare.wall_s:.1f}×"
+    )
     board.at_most(f"{name}, memory", ours.peak_mb, 500, " MB")
     board.at_most(f"{name}, page", page.stat().st_size / 1e6, 6, " MB")
     (history,) = json.loads(ours.stdout)["histories"]

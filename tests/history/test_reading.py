@@ -93,6 +93,7 @@ def test_a_live_event_file_ends_within_a_record(seen, log):
     [
         ("step_time_ms", lambda n: 1500, {}),
         ("Step time (s)", lambda n: 1.5, {}),
+        ("duration", lambda n: "1500 ms", {}),
         ("step_time", lambda n: 1500, {"unit": "ms"}),
         ("time", lambda n: 1.5 + (n % 3 - 1) / 100, {}),
         ("timestamp", lambda n: 1_770_000_000_000 + 1500 * n, {}),
@@ -187,3 +188,17 @@ def test_a_long_log_is_thinned_and_says_the_same(dialect, seen, log, monkeypatch
     assert thin.history["wall_ns"] == pytest.approx(whole["wall_ns"], rel=0.002)
     assert thin.history["change_points"][0]["step"] == pytest.approx(4001, abs=20)
     assert thin.history["periodic"][0]["every"] == 500
+
+
+def test_a_garbled_line_is_counted_and_no_break_spaces_are_spaces(seen, log):
+    job = Log("nanoGPT").run(steps(30))
+    job.lines[0] = job.lines[0].replace(" ", "\xa0")
+    job.lines[9] = "iter 10: loss 2.91[W302 socket.cpp] retrying"
+    found = seen(job.save(log))
+    assert found.history["attempts"] == [[1, 30]]
+    assert found.report["sources"][0]["skipped_records"] == 1
+
+
+def test_steps_that_start_again_at_each_unnamed_epoch_are_no_restarts(seen, log):
+    log.write_text("step,step_time_s\n" + "".join(f"{n % 40},1.5\n" for n in range(150)))
+    assert seen(log).history["attempts"] == [[0, 149]]

@@ -13,8 +13,8 @@ _STREAMED_BLOCKS = 2
 
 
 def is_text(source: Source) -> bool:
-    """A crashed writer can leave a few zero bytes in a log, but not at its start."""
-    return "\0" not in source.head[:512]
+    """A log that was emptied while in use begins with zero bytes, and any may have a stray one."""
+    return source.head.lstrip("\0")[:512].count("\0") < 4
 
 
 def blocks(source: Source) -> Iterator[bytes]:
@@ -39,6 +39,8 @@ def lines_of(block: bytes) -> pl.Series:
     """A carriage return ends a line too, as each state of a progress bar is one."""
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\xa0" in block:  # output that was copied from a web page has no-break spaces
+        block = block.replace(b"\xc2\xa0", b" ")
     try:
         return pl.read_lines(block).to_series().rename("text")
     except pl.exceptions.ComputeError:

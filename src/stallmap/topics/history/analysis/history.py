@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -184,21 +185,15 @@ class History:
 
     @cached_property
     def restarts(self) -> list[Restart]:
-        """Work that several restarts threw away counts for the first."""
-        found, starts = [], self._starts.to_dicts()
-        for index, start in enumerate(starts[1:], 1):
-            earlier = self._work.filter(pl.col("attempt") < start["attempt"])
-            gone = pl.lit(2**62)
-            for other in starts[1:index]:
-                applies = pl.col("attempt") < other["attempt"]
-                gone = pl.when(applies).then(gone.clip(upper_bound=other["kept"])).otherwise(gone)
-            lost = pl.min_horizontal(_STEP, gone) - pl.max_horizontal(_STEP - _STEPS, start["kept"])
-            redone = earlier.select((lost.clip(0) / _STEPS * pl.col("work_ns")).sum()).item()
-            last = starts[index - 1]["last"]
-            found.append(
-                Restart(last, max(start["kept"], 0), redone, start["waited"], start["extra"])
-            )
-        return found
+        """An attempt's work is lost from the earliest step that any later one went back to."""
+        starts = self._starts.with_columns(back_to=pl.col("kept").cum_min(reverse=True).shift(-1))
+        lost = ((_STEP - pl.col("back_to")) / _STEPS).clip(0, 1) * pl.col("work_ns")
+        redone = self._work.join(starts, on="attempt").group_by("attempt").agg(redone=lost.sum())
+        attempts = starts.join(redone, on="attempt", maintain_order="left").to_dicts()
+        return [
+            Restart(old["last"], max(new["kept"], 0), old["redone"], new["waited"], new["extra"])
+            for old, new in pairwise(attempts)
+        ]
 
     @cached_property
     def account(self) -> dict[str, float]:

@@ -66,7 +66,7 @@ def roles_of(names: Iterable[str]) -> dict[str, tuple[str, str | None]]:
 
 def layout(source: Source) -> Layout | None:
     lines = spreadsheets.unwrapped(source.head[:65536]).split("\n")
-    if lines[0].lstrip().startswith("{"):
+    if sum(line.startswith(("{", " {")) for line in lines[:_TITLE_LINES]) > 1:
         options = [Layout(roles_of(key for line in lines[:200] for key in _keys(line)), None)]
     else:
         cut = [
@@ -174,7 +174,10 @@ def _nanoseconds(
     if not numbers.count():
         cells = text.alias("text").to_frame()
         dates = cells.select(clocks.stamp(pl.col("text"))).to_series()
+        amount, suffix = text.str.extract_groups(r"^([\d.]+) ?([num]?s)$").struct.unnest()
+        scales = suffix.replace_strict(NS_PER, default=None).cast(pl.Float64)
         spans = cells.select(clocks.span(pl.col("text"))).to_series()
+        spans = spans.fill_null(amount.cast(pl.Float64, strict=False) * scales)
         return (dates if dates.count() else spans), False
     if role == "end_ns":  # only one unit makes a date of this century
         usual = float(numbers.drop_nulls()[0])

@@ -25,7 +25,7 @@ from stallmap.topics.history.reader.scan import (
 from stallmap.topics.history.reader.skimming import skimmed
 
 _TEXT = pl.col("text")
-_PLAIN = _TEXT.str.replace_all(COLOUR, "").str.replace_all("\xa0", " ", literal=True)
+_PLAIN = _TEXT.str.replace_all(COLOUR, "")
 _RANK = r"^ *[0-9]+: |\[(?:rank|default)[ :_-]?[0-9]+\]|\[[0-9]+,[0-9]+\]<|\([^()]*pid=[0-9]+"
 _GROUP = re.compile(r"\(\?P<(\w+)>")
 _LEAST_WEAK_RECORDS = 8
@@ -157,7 +157,7 @@ def _scan_block(layout: Layout, block: Block) -> Scan:
     lines = long_logs.lines_of(block.data).to_frame().with_row_index("line")
     has_keyword = lines["text"].str.contains(dialect.keyword, literal=True)
     own = lines if has_keyword.all() else lines.filter(has_keyword)
-    clean = _PLAIN if b"\x1b" in block.data or b"\xa0" in block.data else _TEXT
+    clean = _PLAIN if b"\x1b" in block.data else _TEXT
     if layout.label:
         leads = layout.label.endswith(": ")  # srun's, which any number could end with
         has = (
@@ -184,5 +184,10 @@ def _scan_block(layout: Layout, block: Block) -> Scan:
     detailed = surroundings.described(rows, lines["text"], said, every, dialect.name == "Megatron")
     facts = surroundings.opening(lines["text"], rows, said) if block.index == 0 else {}
     last = lines.tail(50).select(clocks.any_stamp(_TEXT).drop_nulls().last()).item()
-    # Only Megatron's keyword is long enough to prove that a line was meant to be a step's.
-    return Scan(detailed, facts, last_ns=last, damaged=unread.height * (len(dialect.keyword) > 25))
+    # A line that names a step as the dialect does, and lacks the rest, was cut or garbled.
+    begun = (
+        unread.select(clean).filter(_TEXT.str.contains(dialect.patterns[0]))
+        if dialect.keyword and not dialect.weak
+        else []
+    )
+    return Scan(detailed, facts, last_ns=last, damaged=len(begun))

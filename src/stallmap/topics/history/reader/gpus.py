@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from stallmap.io import numbers
-from stallmap.io.console import without_launcher
+from stallmap.io.console import COLOUR, without_launcher
 from stallmap.io.delimited import DELIMITERS, Header, TextTable, split_line
 from stallmap.io.source import Source
 from stallmap.model.reading import Reading
@@ -50,6 +50,7 @@ _MONITOR = re.compile(
 )
 _BARE = re.compile(r"\s*\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}, .*\d (?:%|MiB|W|MHz)")
 _QUANTITY = r"^(.*?) ?(%|MHz|W|MiB)?$"
+_READING = r"^(?:[-+\d.,eE ]+(?:%|MHz|W|MiB)?|\[.*\]|N/A)$"
 _LEAST_SWEEPS = 3
 """A job's script may print the GPUs' state once, which is no log of them."""
 
@@ -100,6 +101,7 @@ def read(source: Source, context: Context) -> list[Reading]:
 def _cells(path: str, text: str) -> tuple[pl.DataFrame, int, tuple[str, ...]] | None:
     """The whole rows as text under their lower-case names, how many are not whole, and warnings."""
     warnings: tuple[str, ...] = ()
+    text = re.sub(f"{COLOUR}|\0", "", text).replace("\xa0", " ")
     if "Entity" in text or re.search("gpu  +[a-z]", text):
         bare = re.sub(
             r"(?m)^GPU(?:-I)? +(?=\d)",
@@ -127,11 +129,13 @@ def _whole(path: str, header: Header, lines: list[str]) -> tuple[pl.DataFrame, i
     table = TextTable(path, header, lines, range(len(lines)))
     count = len(table)
     table.keep(table.widths >= len(header.names))
-    names = (re.sub(r" *\[.*", "", name).lower() for name in header.names)
+    names = (re.sub(r" *\[.*", "", name).lower().replace(" ", "_") for name in header.names)
     # Polars would take a name such as `*` for a pattern.
     plain = ((at, name) for at, name in enumerate(names) if re.fullmatch(r"[\w.]+", name))
     cells = pl.DataFrame({name: table.text(at) for at, name in plain})
-    return cells, count - len(table)
+    known = {name for names, _, _ in _GAUGES.values() for name in names.split()}
+    garbled = (~pl.col(name).str.contains(_READING) for name in known.intersection(cells.columns))
+    return cells, count - len(table) + cells.filter(pl.any_horizontal(False, *garbled)).height
 
 
 def _inferred(rows: list[list[str]]) -> Iterator[str]:

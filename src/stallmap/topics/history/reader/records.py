@@ -68,6 +68,8 @@ def _through_epochs(rows: pl.DataFrame) -> pl.DataFrame:
     turn = back & (_STEP.shift() >= 0.9 * _TOTAL).fill_null(False) if "bar" in rows else None
     if "epoch" in rows.columns and rows["epoch"].count():
         turn = back & (pl.col("epoch").forward_fill().diff() > 0).fill_null(False)
+    if turn is None and _in_equal_laps(rows):
+        turn = back
     if turn is None:
         return rows
     # Counted from 0, an epoch has one step more than its last number.
@@ -76,6 +78,15 @@ def _through_epochs(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         step=_STEP + offset, total=pl.when(~turn.any()).then(_TOTAL), turn=turn
     )
+
+
+def _in_equal_laps(rows: pl.DataFrame) -> bool:
+    """Crashes do not all happen at the last step, so these are epochs that are not named."""
+    back = _STEP.diff() < 0
+    lap = (_STEP.shift() == _STEP.max()) & (_STEP.min() == _STEP) & _TOTAL.is_null()
+    onward = (pl.col("end_ns").diff() >= 0).fill_null(True)
+    repeated = (back.sum() > 1) | (_STEP.last() == _STEP.max())
+    return bool(rows.select(back.any() & (lap & onward).filter(back).all() & repeated).item())
 
 
 def _with_attempts(rows: pl.DataFrame) -> pl.DataFrame:
