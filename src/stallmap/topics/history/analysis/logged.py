@@ -16,15 +16,14 @@ _AROUND_PROFILER = 2
 def logged_steps(run: Profile) -> pl.DataFrame:
     """A recording's own steps count before a log's: they know the profiler."""
     rows = run.stored("history").drop_nulls(["attempt", "step", "steps", "timed_steps"])
-    rows = rows.filter(_STEPS > 0, pl.col("timed_steps") > 0).drop("run", "source")
+    rows = rows.filter(_STEPS > 0, pl.col("timed_steps") > 0)
     profiled = rows.filter("profiled")["step"].unique().sort()
     if rows["profiled"].count():
         rows = rows.drop_nulls("profiled")
-        ranks = rows.group_by("rank").len().sort("len", "rank", descending=[True, False])
-        rows = rows.filter(pl.col("rank").eq_missing(ranks["rank"][0]))
+        rows = max(rows.sort("rank", maintain_order=True).partition_by("rank", "source"), key=len)
     else:
         rows = rows.sort("attempt", maintain_order=True)
-    return _marked(rows, profiled)
+    return _marked(rows.drop("run", "source"), profiled)
 
 
 def _marked(rows: pl.DataFrame, profiled: pl.Series) -> pl.DataFrame:

@@ -119,7 +119,7 @@ def _scan_block(path: str, layout: Layout, unit: str | None, block: Block) -> Sc
             values[role], guessed = _nanoseconds(text[role], numbers[role], role, stated or unit)
             if guessed and role == "own_ns":
                 warnings.append(f"{name} is taken to be in seconds; if it is not, give --unit")
-    rows = pl.DataFrame(values).with_columns(pl.col("step").cast(pl.Int64, strict=False))
+    rows = pl.DataFrame(values).with_columns(pl.col("^(step|total)$").cast(pl.Int64, strict=False))
     if "rank" in rows.columns:
         rows = rows.filter(pl.col("rank").eq_missing(pl.col("rank").min())).drop("rank")
     rows = _by_behaviour(rows)
