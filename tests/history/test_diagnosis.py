@@ -38,6 +38,14 @@ def test_a_drift_is_no_shift(seen, log):
     assert found.findings["drift"]["gain"] == pytest.approx(0.1 / 1.1, rel=0.05)
 
 
+def test_a_drift_that_begins_late_costs_only_from_there(seen, log):
+    times = steps(1000)
+    times[500:] *= np.linspace(1, 1.3, 500)
+    found = seen(Log().run(times).save(log))
+    assert found.findings["drift"]["title"].endswith("from about step 501")
+    assert found.history["drift"]["cost_ns"] == pytest.approx(150e9, rel=0.03)
+
+
 def test_a_spell_that_passes_is_no_shift(seen, log):
     times = steps(1000)
     times[400:550] *= 1.5

@@ -19,17 +19,15 @@ _FIRST_STEPS = 25
 
 @dataclass(frozen=True)
 class Shift:
+    step: int
+    """Where it begins."""
     before: pl.DataFrame
     after: pl.DataFrame
-    """The rows of each side, without pauses."""
+    """The rows of each side."""
     before_ns: float
     after_ns: float
     cost_ns: float
     """Over the rest of the run."""
-
-    @property
-    def step(self) -> int:
-        return int(self.after["step"][0])
 
     @property
     def change(self) -> float:
@@ -113,21 +111,22 @@ class History:
             jump = level[later.start] - level[later.start - 1]
             above = np.clip(level[later.start :] - level[later.start - 1], 0, max(jump, 0))
             cost = float(above @ self.rows["steps"][later.start :].to_numpy())
-            found.append(Shift(before, after, old, new, cost))
+            found.append(Shift(after["step"][0], before, after, old, new, cost))
         return [one for one in found if abs(one.change) >= self._least_change * 0.8]
 
     @cached_property
     def drift(self) -> Shift | None:
-        """From the first tenth to the last, after a slow start and without any shift between."""
+        """From the tenth of the run at which it begins to the last, without any shift between."""
         if (drift := self.trend.drift) is None:
             return None
-        rows = self.rows[self.trend.settled :]
-        before, after = (end(max(rows.height // 10, 5)) for end in (rows.head, rows.tail))
+        tenth, begins = max(self.rows.height // 10, 5), int(np.argmax(drift > 0)) - 1
+        before = self.rows.slice(max(begins - tenth, self.trend.settled), tenth)
+        after = self.rows.tail(tenth)
         old = self.typical_ns(before)
         rise = self.typical_ns(after) - old
         rise = float(drift[-1]) if self.shifts else rise
         cost = float(drift.clip(0) @ self.rows["steps"].to_numpy())
-        found = Shift(before, after, old, old + rise, cost)
+        found = Shift(self.rows["step"][begins], before, after, old, old + rise, cost)
         return found if found.change >= self._least_change else None
 
     @property

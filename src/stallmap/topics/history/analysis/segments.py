@@ -7,7 +7,7 @@ many correlated values has, times their number.
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -91,6 +91,20 @@ def line(values: Floats) -> Floats:
     """The straight line that fits best."""
     x = np.arange(len(values)) - (len(values) - 1) / 2
     return np.asarray(values.mean() + x * (x @ values) / max(x @ x, _TINY))
+
+
+def ramp(values: Floats) -> Floats:
+    """The best line that is level before and after its slope, or a straight one if that will do."""
+    places, centred = np.linspace(0, 10, len(values)), values - values.mean()
+    best, explained = centred, -1.0
+    for start, end in combinations(range(11), 2):
+        x = places.clip(start, end)
+        x -= x.mean()
+        if end - start > 1 and (more := float((x @ centred) ** 2 / (x @ x))) > explained:
+            best, explained = x * (x @ centred) / (x @ x), more
+    straight, noise = line(values), Noise.of(centred - best)
+    better = explained - float(np.sum((straight - values.mean()) ** 2))
+    return best + values.mean() if better > noise.threshold**2 * noise.variance else straight
 
 
 def _means(values: Floats, width: int) -> Floats:

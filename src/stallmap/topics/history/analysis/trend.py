@@ -173,6 +173,7 @@ def _fitted(
         fit = segments.line(seen)
         noise = Noise.of(seen - fit)
         sloped = float(np.sum((fit - seen.mean()) ** 2)) > noise.threshold**2 * noise.variance
+        fit = segments.ramp(seen) if sloped else fit
         if sloped and abs(fit[-1] / fit[0] - 1) >= LEAST_CHANGE and fit.min() > 0:
             level[stretch] = np.interp(places, places[calm[stretch]], fit)
             rises[stretch] = np.diff(level[stretch], prepend=fit[0])

@@ -135,7 +135,7 @@ def _restarts(steps: History) -> Finding:
     redone = sum(max(one.last_step - one.resumed_at, 0) for one in restarts)
     told = (f"from step {one.last_step:,} to {one.resumed_at:,}" for one in restarts)
     untimed = any(one.down_ns is None for one in restarts)
-    share = units.share(lost / steps.wall_ns)
+    share = "at least " * untimed + units.share(lost / steps.wall_ns)
     anew = any(one.resumed_at == 0 for one in restarts)
     return finding(
         steps,

@@ -78,7 +78,6 @@ def _shift(run: Profile, steps: History, shift: Shift) -> Finding:
 
 
 def _drift(steps: History, drift: Shift) -> Finding:
-    first, last = drift.before["step"][0], drift.after["step"][-1]
     return finding(
         steps,
         drift.cost_ns,
@@ -91,11 +90,12 @@ def _drift(steps: History, drift: Shift) -> Finding:
         ],
         kind="slowdown",
         cause="drift",
-        title=f"Steps became {drift.change:.0%} slower by degrees, from step {first:,} to {last:,}",
+        title=f"Steps became {drift.change:.0%} slower by degrees, from about step {drift.step:,}",
         caveat=_ON_PURPOSE,
         advice="Look for something that grows: sequence lengths, a list or graph that is kept, "
         "fragmented memory, uneven experts, or heat. Record late steps with "
-        f"{record(steps, drift.step)}, record early ones too, and `stallmap compare` the two.",
+        f"{record(steps, drift.after['step'][0])}, record early ones too, and `stallmap compare` "
+        "the two.",
     )
 
 

@@ -185,9 +185,7 @@ def _scan_block(layout: Layout, block: Block) -> Scan:
     facts = surroundings.opening(lines["text"], rows, said) if block.index == 0 else {}
     last = lines.tail(50).select(clocks.any_stamp(_TEXT).drop_nulls().last()).item()
     # A line that names a step as the dialect does, and lacks the rest, was cut or garbled.
-    begun = (
-        unread.select(clean).filter(_TEXT.str.contains(dialect.patterns[0]))
-        if dialect.keyword and not dialect.weak
-        else []
-    )
-    return Scan(detailed, facts, last_ns=last, damaged=len(begun))
+    damaged = 0
+    if dialect.keyword and not dialect.weak:
+        damaged = unread.select(clean.str.contains(dialect.patterns[0]).sum()).item()
+    return Scan(detailed, facts, last_ns=last, damaged=damaged)

@@ -101,13 +101,13 @@ def _with_attempts(rows: pl.DataFrame) -> pl.DataFrame:
     restart = (rise < 0) & ~echo
     if "own_ns" in rows.columns:
         slow = pl.col("own_ns") > 2 * pl.col("own_ns").median()
-        restart |= pl.col("resumed") & (rise > 0) & (slow | (clock > 2 * usual))
+        restart |= pl.col("resumed") & (rise >= 0) & (slow | (clock > 2 * usual))
     elif "elapsed_ns" in rows.columns:
         elapsed = pl.col("elapsed_ns")
         reset = (elapsed < elapsed.shift() / 2) & (rise > 0) & (_STEP > _TIMER_RESET_STEPS)
         restart |= reset & ~pl.col("turn") if "turn" in rows.columns else reset
     else:
-        restart |= pl.col("resumed") & (rise > 0) & (clock > 2 * usual)
+        restart |= pl.col("resumed") & (rise >= 0) & (clock > 2 * usual)
     return rows.with_columns(attempt=restart.fill_null(False).cum_sum().cast(pl.Int32))
 
 

@@ -118,7 +118,7 @@ def _events(steps: History) -> Iterator[tuple[str, str, str, float]]:
     for shift in (*steps.shifts, *filter(None, [steps.drift])):
         size = " to ".join(map(units.duration, (shift.before_ns, shift.after_ns)))
         if shift is steps.drift:
-            yield "Drift", "all along", size, shift.cost_ns
+            yield "Drift", f"from about step {shift.step:,}", size, shift.cost_ns
         else:
             yield (
                 "Slower" if shift.change > 0 else "Faster",
