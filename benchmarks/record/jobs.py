@@ -12,11 +12,14 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 BATCH, LENGTH, WIDTH, WORDS = 8, 96, 128, 1000
+_MATRIX = np.ones((256, 256), np.float32)
 starts: list[float] = []
+ends: list[float] = []
 
 
 class Classifier(torch.nn.Module):
@@ -43,6 +46,10 @@ def batches(steps: int, size: int = BATCH, length: int = LENGTH) -> DataLoader:
 
 
 def tick() -> None:
+    """Between steps, time a fixed piece of work that no profiler sees."""
+    ends.append(time.perf_counter())
+    for _ in range(4 * (sys.argv[1] != "tiny")):
+        _MATRIX @ _MATRIX
     starts.append(time.perf_counter())
 
 
@@ -180,7 +187,7 @@ def main(name: str, steps: str) -> None:
         torch.distributed.destroy_process_group()
     if os.environ.get("RANK", "0") == "0":
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        print("\n" + json.dumps({"starts": starts, "loss": loss, "peak": peak}))
+        print("\n" + json.dumps({"starts": starts, "ends": ends, "loss": loss, "peak": peak}))
 
 
 if __name__ == "__main__":

@@ -33,15 +33,18 @@ _QUIET = {
 @dataclass(frozen=True)
 class Run:
     steps_s: np.ndarray
+    pace: np.ndarray
+    """How long a fixed piece of work took just before and after each step."""
     loss: float
     peak: int
     captured: list[list[int]]
     """The step numbers of each rank."""
     warnings: tuple[str, ...]
 
-    def inside(self) -> float:
+    def inside(self, by_pace: bool = False) -> float:
         """Against the steps around them, which a drift in the machine's speed affects least."""
-        return float(np.median(self.steps_s[_INSIDE]) / np.median(self.steps_s[_OUTSIDE]))
+        steps = self.steps_s / self.pace if by_pace else self.steps_s
+        return float(np.median(steps[_INSIDE]) / np.median(steps[_OUTSIDE]))
 
 
 def judge_stack(board: Scoreboard, python: Path, name: str, rounds: int) -> float:
@@ -54,6 +57,8 @@ def judge_stack(board: Scoreboard, python: Path, name: str, rounds: int) -> floa
     board.check(name, figure.strip(), "every step on every rank, and the same loss", right)
     slower = 100 * (float(np.median([run.inside() for run in runs])) - 1)
     board.at_most(f"{name}: captured steps are slower by", slower, 15, "%")
+    paced = np.median([run.inside(by_pace=True) for run in runs]) - 1
+    board.note(f"{name}: allowing for the machine's changing speed", f"{paced:.1%}")
     board.at_most(f"{name}: peak memory", max(run.peak for run in runs) / alone.peak, 1.3, "×")
     once = [(run.steps_s[_SET_UP] - np.median(run.steps_s[_OUTSIDE])).sum() for run in runs]
     board.note(f"{name}: starting and saving, once", f"{np.median(once):.2f} s")
@@ -91,7 +96,9 @@ def _run(python: Path, name: str, steps: int, recorded: bool) -> Run:
             captured = profile.steps.sort("step").group_by("rank").agg("step")["step"].to_list()
             warnings = profile.warnings
     own = json.loads(done.stdout.splitlines()[-1])
-    return Run(np.diff(own["starts"]), own["loss"], own["peak"], captured, warnings)
+    starts, ends = np.array(own["starts"]), np.array(own["ends"])
+    pace = (starts - ends)[1:] + (starts - ends)[:-1]
+    return Run(ends[1:] - starts[:-1], pace, own["loss"], own["peak"], captured, warnings)
 
 
 def _launcher(name: str) -> list[str]:

@@ -177,3 +177,8 @@ def test_a_costly_capture_gets_a_warning_with_its_figure(fixtures, tmp_path, fig
     (tmp_path / "probe").write_text((fixtures / "recording" / "probe-v1.jsonl").read_text() + later)
     warnings = stallmap.build_report(tmp_path / "probe").warnings
     assert [said in warning for warning in warnings] == ([True] if said else [])
+
+
+def test_the_settings_are_shown_with_the_machine(v1):
+    (table,) = blocks(v1.parent, Table)
+    assert ("gc_frozen", "False") in table.frame.select("name", "value").rows()

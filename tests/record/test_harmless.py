@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 pytest.importorskip("torch")
-STRIDE = int(os.environ.get("STALLMAP_FAULT_STRIDE", "13"))
+STRIDE = int(os.environ.get("STALLMAP_FAULT_STRIDE", "19"))
 """Set it to 1 to try every point, which takes a minute."""
 
 

@@ -69,7 +69,7 @@ class Folder:
     def tend(self) -> list[Journal]:
         """Complete the traces of the processes that are done."""
         journals = read_journals(self.plan)
-        if any(journal.trained for journal in journals):
+        if any(journal.warmup_steps or journal.steps for journal in journals):
             shutil.rmtree(self.replaced, ignore_errors=True)
         for journal in journals:
             if journal.events["done"]:

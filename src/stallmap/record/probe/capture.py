@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gzip
 import json
 import os
@@ -144,3 +145,15 @@ def _activities() -> list[ProfilerActivity]:
     ]
     supported = torch.profiler.supported_activities()
     return [activity for activity in supported if activity.name in ("CPU", *used)]
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+def _mute(_: object) -> int:
+    if torch.autograd._profiler_enabled():
+        torch.autograd._enable_record_function(False)
+    return 0
+
+
+def mute_main_thread() -> None:
+    """Stop the profiler's growth in a loop that has no safe point. This is safe anywhere."""
+    ctypes.pythonapi.Py_AddPendingCall(_mute, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -139,7 +138,7 @@ class Course:
         if self.step >= self._begin_at:
             self._witness = Witness(self._plan, self._labels, self._loaders, self._cadence)
             self._capturing.callback(self._witness.stop)
-            self._witness.start()
+            self._witness.start(min(self._history.recent, default=0) / 1e9)
             self._start()
             self._plan.note("capture")
             self._advance, self.when = self._capture_step, "during"
@@ -254,15 +253,3 @@ class Course:
             self._figures["peak_memory_before_bytes"] = self._allowance.peak_before
             self._figures.update(self._history.settings())
             append_lines(self._probe_file, {"entry": "settings", "values": self._figures})
-
-
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
-def _mute(_: object) -> int:
-    if torch.autograd._profiler_enabled():
-        torch.autograd._enable_record_function(False)
-    return 0
-
-
-def mute_main_thread() -> None:
-    """Stop the profiler's growth in a loop that has no safe point. This is safe anywhere."""
-    ctypes.pythonapi.Py_AddPendingCall(_mute, None)

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from .patches import Observation
 
 WORKER_LOOP = "torch.utils.data._utils.worker:_worker_loop"
-_INTERVAL_S = 0.005
+_SHORTEST_S, _LONGEST_S, _SAMPLES_A_STEP = 0.005, 0.02, 15
+"""On a machine with no core to spare each sample holds the thread up, so long steps get fewer."""
 _SWITCH_S = 0.00002
 _SET_TIMER_SLACK = 29
 """For `prctl`. Linux otherwise adds 50 µs to each of a thread's waits."""
@@ -45,6 +46,7 @@ class Sampler:
     def __init__(self, on_sample: Callable[[str | None, int, int], None], above: str = "") -> None:
         self._on_sample = on_sample
         self._target = threading.current_thread()
+        self._interval_s = _SHORTEST_S
         self._random = random.Random()
         self._usual_switch_s = sys.getswitchinterval()
         self.stacks = Stacks(threading.get_ident(), above)
@@ -70,6 +72,9 @@ class Sampler:
         finally:
             self.restore()
 
+    def fit_to(self, step_s: float) -> None:
+        self._interval_s = min(max(_SHORTEST_S, step_s / _SAMPLES_A_STEP), _LONGEST_S)
+
     def restore(self) -> None:
         sys.setswitchinterval(self._usual_switch_s)
 
@@ -84,7 +89,7 @@ class Sampler:
     def _sample(self, due: int) -> int:
         stack, feeder = self.stacks.look()
         now = time.time_ns()
-        following = now + int(_INTERVAL_S * self._random.uniform(0.7e9, 1.3e9))
+        following = now + int(self._interval_s * self._random.uniform(0.7e9, 1.3e9))
         self._times.setdefault(stack, []).append((due, following - due))
         self._on_sample(feeder, due, now)
         return following
@@ -135,7 +140,7 @@ def sample_worker(plan: Plan) -> Observation:
 
     def sample() -> None:
         while not os.path.exists(on):
-            if ended.wait(_BATCH * _INTERVAL_S) or not os.path.exists(plan.journals):
+            if ended.wait(_BATCH * _SHORTEST_S) or not os.path.exists(plan.journals):
                 return
         sampler.run(lambda: not ended.is_set(), flush)
         flush()

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from .cadence import Cadence
-from .course import Course, mute_main_thread
+from .capture import mute_main_thread
+from .course import Course
 from .exits import at_exit
 from .history import History
 from .labels import Labels

@@ -26,7 +26,8 @@ class Witness:
         self._sampler = Sampler(labels.sampled)
         self._period = time.time_ns(), 0
 
-    def start(self) -> None:
+    def start(self, step_s: float) -> None:
+        self._sampler.fit_to(step_s)
         self.end_step()
         for part in (self._start_labels, self._start_passes, self._start_sampling):
             self._patches.shielded(part)()

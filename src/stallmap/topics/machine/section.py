@@ -86,6 +86,16 @@ def _blocks(run: Profile, load: MachineLoad) -> Iterator[Block]:
     for resource in _RESOURCES:
         if series := list(_series(load, resource, machines)):
             yield _chart(load, resource, series)
+    if settings := _settings(run):
+        yield settings
+
+
+def _settings(run: Profile) -> Table | None:
+    """As the lowest rank noted them."""
+    first = run.facts.filter(name="torch_version").sort("rank")["source"].head(1)
+    rows = run.facts.filter(pl.col("source").is_in(first.implode()), pl.col("name") != "loaders")
+    columns = [Column("name", "Setting"), Column("value", "Value")]
+    return Table("The job's settings", rows.sort("name"), columns) if rows.height else None
 
 
 def _stats(run: Profile, load: MachineLoad) -> Iterator[Stat]:
