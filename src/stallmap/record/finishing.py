@@ -106,7 +106,7 @@ def _copy_shapes(window: _Trace, trace: _Trace, batches: Mapping[int, int]) -> N
             steady[name] = [_common_shapes(window.events[a], window.events[b]) for a, b in pairs]
     for step, own in trace.steps().items():
         # A loop may fetch one batch ahead, so the step before counts too.
-        fed = (step - 1, step, earlier_number - 1, earlier_number, number)
+        fed = (step - 1, step, earlier_number, number)
         alike = len({batches[at] for at in fed if at in batches}) <= 1
         for name, shapes in steady.items():
             if len(own.get(name, ())) == len(shapes) and (alike or name.startswith(_COLLECTIVES)):

@@ -243,7 +243,7 @@ class Course:
     def _save_window(self, capture: Capture) -> None:
         if capture.steps >= _WINDOW_STEPS:
             capture.save(window := self._plan.scratch("window"))
-            self._plan.note("window", trace=window, batches=list(self._loaders.shapes.items()))
+            self._plan.note("window", trace=window, batches=list(self._loaders.shapes().items()))
         if self._allowance is not None:
             self._figures["peak_memory_after_bytes"] = memory.peak_bytes()
 

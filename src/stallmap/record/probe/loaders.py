@@ -21,17 +21,21 @@ _DEEPEST = 3
 class Loaders:
     def __init__(self, step: Callable[[], int]) -> None:
         self._step = step
-        self.shapes: dict[int, int] = defaultdict(int)
-        """For each step, a digest of the shapes of its batches."""
-        self._fed: dict[str, set[int]] = defaultdict(set)
+        self._fed: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+        """For each loader and step, a digest of each batch's shapes."""
         self._padding: dict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
 
     def attach(self, patches: Patches) -> None:
         patches.observe("torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", self._next)
 
+    def shapes(self) -> dict[int, int]:
+        """For each step, a digest of the shapes that the main loader gave."""
+        main: dict[int, set[int]] = max(self._fed.values(), key=len, default={})
+        return {step: hash(frozenset(batches)) for step, batches in main.items()}
+
     def batches_vary(self) -> bool:
-        """The first step is left out: it may fetch ahead, and one odd batch may end an epoch."""
-        return len({digest for step, digest in self.shapes.items() if step}) > 2
+        """One odd batch may end an epoch."""
+        return len(set(self.shapes().values())) > 2
 
     def settings(self) -> dict[str, object]:
         if not self._fed:
@@ -47,9 +51,9 @@ class Loaders:
     def _next(self, iterator: Any) -> Observation:
         batch = yield
         loader, step = json.dumps(_arguments(iterator)), self._step()
-        self._fed[loader].add(step)
-        for name, tensor in _tensors(batch):
-            self.shapes[step] = hash((self.shapes[step], *tensor.shape))
+        tensors = list(_tensors(batch))
+        self._fed[loader][step].add(hash(tuple(tuple(tensor.shape) for _, tensor in tensors)))
+        for name, tensor in tensors:
             if (padded := _padded(name, tensor)) is not None:
                 before = self._padding[loader]
                 self._padding[loader] = before[0] + padded, before[1] + tensor.numel()
