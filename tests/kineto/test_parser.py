@@ -131,7 +131,7 @@ def test_any_layout_in_any_pieces_reads_as_json_loads_does(path, text, sizes, pa
         assert found.root.intact
         if text.startswith(b"{"):
             assert found.root.base_ns == 1_700_000_000_000_000_001
-            assert found.root.device_names == {0: "A", 1: "B"}
+            assert {key: gpu.name for key, gpu in found.root.gpus.items()} == {0: "A", 1: "B"}
 
 
 @settings(max_examples=5, phases=[Phase.generate])  # shrinking this one takes minutes

@@ -12,6 +12,7 @@ import msgspec
 
 from stallmap.readers.kineto import allocations
 from stallmap.readers.kineto.messages import Message, message_of
+from stallmap.readers.kineto.operators.calls import Calls, is_wanted
 from stallmap.readers.kineto.schema import (
     MOST_US,
     NONE,
@@ -22,12 +23,14 @@ from stallmap.readers.kineto.schema import (
     Instant,
     Metadata,
 )
+from stallmap.readers.work.cost import LEAST_SMALL_GRID_NS
 
 Key = int | str
 INVALID = -(2**63)
 """Stands for a time that does not fit."""
 FIELDS = ("start", "duration", "correlation", "external_id", "signature")
 
+_LEAST_SMALL_GRID_US = LEAST_SMALL_GRID_NS / 1000
 _THREE_DECIMALS = re.compile(rb"(?:(?:[1-3]\d{15}|[1-9]\d{0,14})\.\d{3},)*+")
 _COLLECTIVE = re.compile(r"[nr]ccl|^gloo:|^record_param_comms", re.IGNORECASE)
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d+)")
@@ -52,6 +55,9 @@ class Details:
     correlations: dict[int, int] = field(default_factory=dict)
     step_numbers: dict[int, int] = field(default_factory=dict)
     messages: dict[int, Message] = field(default_factory=dict)
+    calls: Calls = field(default_factory=Calls)
+    small_grids: dict[int, float] = field(default_factory=dict)
+    """The blocks for each multiprocessor, where that is below 1."""
     opens: dict[int, bool] = field(default_factory=dict)
     """For half of a range, whether it is the beginning."""
     allocations: dict[str, bytearray] = field(default_factory=dict)
@@ -61,9 +67,10 @@ class Details:
     phases: Counter[str] = field(default_factory=Counter)
 
     def extend(self, later: "Details", first_row: int) -> None:
-        for name in ("sizes", "correlations", "step_numbers", "messages", "opens"):
+        for name in ("sizes", "correlations", "step_numbers", "messages", "small_grids", "opens"):
             sparse = getattr(later, name).items()
             getattr(self, name).update((first_row + row, value) for row, value in sparse)
+        self.calls.extend(later.calls, first_row)
         for pid, records in later.allocations.items():
             self.allocations.setdefault(pid, bytearray()).extend(records)
         self.titles.update(later.titles)
@@ -95,6 +102,7 @@ class Builder:
         self._pack = struct.Struct(layout(clock)).pack
         self._codes: dict[tuple[Any, ...], int] = {}
         self._plain: dict[tuple[Any, ...], int] = {}
+        self._with_formula: set[str] = set()
         self._parts: list[bytes] = []
         self._rows = 0
 
@@ -130,6 +138,7 @@ class Builder:
             for row, event in enumerate(events, self._rows)
         ]
         self._parts.append(b"".join(records))
+        self._add_work(events)
         self._rows += len(events)
 
     def finish(self) -> EventColumns:
@@ -140,6 +149,20 @@ class Builder:
             if event.name in ("process_name", "thread_name"):
                 tid = str(event.tid) if event.name == "thread_name" else None
                 self.details.titles[str(event.pid), tid] = str(event.args.name).strip()
+
+    def _add_work(self, events: list[Complete[Any]]) -> None:
+        wanted, first = self._with_formula, self._rows
+        chosen = [
+            (row, event)
+            for row, event in enumerate(events, first)
+            if event.name in wanted or event.args.blocks_per_sm < 1.0
+        ]
+        self.details.calls.add([own for own in chosen if own[1].args.dims])
+        self.details.small_grids.update(
+            (row, event.args.blocks_per_sm)
+            for row, event in chosen
+            if event.dur >= _LEAST_SMALL_GRID_US and event.args.blocks_per_sm < 1.0
+        )
 
     def _add_allocations(self, events: list[Instant]) -> None:
         events = [event for event in events if event.name == allocations.NAME]
@@ -164,6 +187,8 @@ class Builder:
                 details.messages[row] = message
         else:
             self._plain[key] = code
+            if cat != "python_function" and is_wanted(event.name):
+                self._with_formula.add(event.name)
         return code
 
     def _add_xla_details(self, row: int, event: Complete[Any]) -> None:

@@ -14,14 +14,17 @@ from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted
 from stallmap.readers.kineto import halves, stamps
-from stallmap.readers.kineto.columns import Signature
+from stallmap.readers.kineto.columns import Details, Signature
 from stallmap.readers.kineto.counters import memory_counters
 from stallmap.readers.kineto.groups import message_table
+from stallmap.readers.kineto.operators.table import operator_work
 from stallmap.readers.kineto.places import Places
 from stallmap.readers.kineto.processes import Process, split
 from stallmap.readers.kineto.scan import Scan, line_at
 from stallmap.readers.timeline import build_timeline
-from stallmap.readers.timeline.events import Mask, Numbers, nullable
+from stallmap.readers.timeline.events import NONE, Mask, Numbers, nullable
+from stallmap.readers.work.peaks import Gpu, Peaks, peaks_of
+from stallmap.readers.work.table import small_grid_table
 
 _PLACE = pl.Schema({"category": pl.Categorical(), "device": pl.Int32(), "lane": pl.Categorical()})
 _UNUSED = {
@@ -59,14 +62,12 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     for process in merged or [whole]:
         own = events if process.rows.all() else events.filter(process.rows)
         reading = _reading(source, scan, options, own, process)
-        devices = own["device"].drop_nulls().unique().sort()
-        names = [*map(root.device_names.get, devices), *root.device_names.values()]
         facts = _Facts(
             producer="xla" if places.is_xla else "pytorch",
             events=details.phases.total(),
             world_size=root.world_size,
             backend=root.backend,
-            gpu_name=next(filter(None, names), places.device_type),
+            gpu_name=reading.facts.get("gpu_name") or places.device_type,
             cut_off=scan.cut_off or None,
         )
         job = source.path if merged else None if root.rank is None else "kineto"
@@ -103,13 +104,34 @@ def _reading(
     tables = timeline.tables
     if records := b"".join(details.allocations.get(pid, b"") for pid in process.pids):
         tables["counters"] = memory_counters(records, scan.root.base_ns, rank)
+    devices, gpus = events["device"].drop_nulls().unique().sort(), scan.root.gpus
+    gpu = next(filter(None, [*map(gpus.get, devices), *gpus.values()]), Gpu())
+    peaks = peaks_of(gpu, options.peaks)
+    if details.calls.rows or details.small_grids:
+        span_of_row = np.full(len(kept), NONE)
+        span_of_row[np.flatnonzero(kept)[timeline.event_of_span]] = np.arange(
+            tables["spans"].height
+        )
+        tables |= _work(tables["spans"], details, span_of_row, peaks)
+    facts = Facts(step_source=timeline.step_source, gpu_name=gpu.name)
     return Reading(
         source=source.path,
         tables=tables,
-        facts=Facts(step_source=timeline.step_source),
+        facts=facts | peaks.facts() if len(devices) else facts,
         warnings=timeline.warnings,
         rank=rank,
     )
+
+
+def _work(
+    spans: pl.DataFrame, details: Details, span_of_row: Numbers, peaks: Peaks
+) -> dict[str, pl.DataFrame]:
+    kernels = span_of_row[list(details.small_grids)]
+    blocks = np.fromiter(details.small_grids.values(), float)[kernels != NONE]
+    tables = {"small_grids": small_grid_table(spans, kernels[kernels != NONE], blocks)}
+    if details.calls.rows:
+        tables["work"] = operator_work(spans, details.calls, span_of_row, peaks)
+    return tables
 
 
 def _event_counts(phases: Counter[str]) -> tuple[int, int]:

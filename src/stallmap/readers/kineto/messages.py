@@ -7,17 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from stallmap.readers.kineto.operators.tensors import element_type
 from stallmap.readers.kineto.schema import Args
 
-# Kernels name the type as ATen does, and shapes as C++ does.
-_WIDTHS = {
-    1: "byte char bool signedchar unsignedchar qint8 quint8",
-    2: "half bfloat16 short shortint uint16 shortunsignedint",
-    4: "float int uint32 unsignedint qint32 complexhalf complex<half>",
-    8: "double long longint longlong uint64 longunsignedint complexfloat complex<float>",
-    16: "complexdouble complex<double>",
-}
-_WIDTH = {name: width for width, names in _WIDTHS.items() for name in names.split()}
 _ROUTE = re.compile(r" (\d{1,9}) ?(?:->|<-) ?(\d{1,9})$")
 _RANKS = re.compile(r"\[\d{1,9}(?:, ?\d{1,9})*\]")
 
@@ -64,8 +56,7 @@ def _small(number: int | None) -> int | None:
 
 @lru_cache(maxsize=1024)
 def _size(elements: int, dtype: str | None) -> int | None:
-    name = (dtype or "").lower().replace("c10::", "").replace(" ", "")
-    width = 1 if name.startswith("float8") else _WIDTH.get(name)
+    width, _ = element_type(dtype)
     return elements * width if width and 0 <= elements < 2**48 else None
 
 

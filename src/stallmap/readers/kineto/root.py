@@ -13,12 +13,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 from stallmap.io.source import Source
+from stallmap.readers.work.peaks import Gpu
 
 _BARE_ARRAY = re.compile(rb"\s*\[")
 _EVENTS = re.compile(rb'"traceEvents"\s*:\s*(?=\[)')
 _KEYS = ("baseTimeNanoseconds", "distributedInfo", "deviceProperties")
 _BACKEND = re.compile(r"[\w:,-]{1,60}")
 _MOST_TRIES = 8
+_AMD_WARP = 64
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Root:
     rank: int | None
     world_size: int | None
     backend: str | None
-    device_names: dict[int | None, str]
+    gpus: dict[int | None, Gpu]
     groups: tuple[Group, ...]
 
 
@@ -72,11 +74,7 @@ def parse(opening: bytes, closing: bytes) -> Root:
         rank=_count(info.get("rank")),
         world_size=_count(info.get("world_size")) or None,
         backend=backend if backend and _BACKEND.fullmatch(backend) else None,
-        device_names={
-            _count(device.get("id")): _printable(device["name"])
-            for device in devices
-            if _of(str, device.get("name"))
-        },
+        gpus={_count(device.get("id")): _gpu(device) for device in devices},
         groups=tuple(map(_group, _objects(info.get("pg_config")))),
     )
 
@@ -102,6 +100,17 @@ def _first_value(text: bytes) -> Any:
     with suppress(ValueError):
         return json.JSONDecoder(strict=False).raw_decode(text.decode("utf-8", "replace"))[0]
     return None
+
+
+def _gpu(device: dict[str, Any]) -> Gpu:
+    major, minor = (_count(device.get(key)) for key in ("computeMajor", "computeMinor"))
+    vendor = "AMD " if _count(device.get("warpSize")) == _AMD_WARP else ""
+    return Gpu(
+        name=_printable(_of(str, device.get("name")) or "") or None,
+        capability=None if major is None else f"{vendor}{major}.{minor or 0}",
+        units=_count(device.get("numSms")),
+        memory_bytes=_count(device.get("totalGlobalMem"), 2**62),
+    )
 
 
 def _group(config: dict[str, Any]) -> Group:

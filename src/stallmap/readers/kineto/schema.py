@@ -35,9 +35,15 @@ class Args(Struct, frozen=True, gc=False):
     correlation_id: int | str | None = None
     step_num: int | str | None = None
     memcpy_details: str | None = None
-    # Shapes are on most operators, and are needed for collectives only.
+    # Shapes are on most operators, and are decoded only where they are needed.
     dims: Raw = field(name="Input Dims", default=Raw())
     types: Raw = field(name="Input type", default=Raw())
+    strides: Raw = field(name="Input Strides", default=Raw())
+    values: Raw = field(name="Concrete Inputs", default=Raw())
+    flops: Raw = field(name="kernel_flop", default=Raw())
+    gigabytes: Raw = field(name="kernel_num_gb", default=Raw())
+    sequence_number: Id = field(name="Sequence number", default=NONE)
+    blocks_per_sm: Annotated[float, Meta(ge=0, le=1e18)] = field(name="blocks per SM", default=1.0)
     collective: str | None = field(name="Collective name", default=None)
     elements_in: int | None = field(name="In msg nelems", default=None)
     elements_out: int | None = field(name="Out msg nelems", default=None)

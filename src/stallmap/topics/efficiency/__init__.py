@@ -2,4 +2,9 @@
 
 from stallmap.model.topic import Topic
 
-TOPIC = Topic()
+TOPIC = Topic(
+    tables={"work": "schema:WORK", "small_grids": "schema:SMALL_GRIDS"},
+    reducer="analysis.tasks:kernel_tasks",
+    sections="section:sections",
+    report_keys={"efficiency": "analysis.rates:summaries"},
+)

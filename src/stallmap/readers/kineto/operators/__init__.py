@@ -1,0 +1,1 @@
+"""The FLOPs and bytes of PyTorch's operators, from their recorded arguments."""

@@ -1,0 +1,1 @@
+"""A run's kernels against what its device can do, and what better kernels would gain."""
