@@ -130,7 +130,7 @@ def test_without_steps_ranks_that_start_recording_apart_are_lined_up(tmp_path):
     profile = stallmap.load(job.save(tmp_path))
     (finding, *_) = stallmap.diagnose(profile)
     assert (finding.kind, finding.rank, finding.basis) == ("straggler", 2, "bound")
-    assert replay(profile).job.timeline.offsets.tolist() == [0, 0, 0]
+    assert replay(profile).job.timeline.clocks.offsets.tolist() == [0, 0, 0]
 
 
 def test_time_that_nothing_explains_is_an_error_and_makes_gains_bounds(tmp_path):

@@ -48,3 +48,16 @@ def test_a_newer_version_is_refused(exported):
     pl.read_parquet(path.read_bytes()).write_parquet(path, metadata={"stallmap": mark})
     with pytest.raises(stallmap.InputError, match=r"version 99.*upgrade stallmap"):
         stallmap.load(path)
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_tables_of_two_exports_are_not_taken_for_one(with_ids, fixtures, tmp_path, monkeypatch):
+    if not with_ids:
+        monkeypatch.setattr("secrets.token_hex", lambda _: None)
+    for name in ("2-ddp-healthy", "2-ddp-input"):
+        shutil.copytree(fixtures / "faults" / name, tmp_path / "run", dirs_exist_ok=True)
+        stallmap.export(tmp_path / "run", tmp_path / name)
+    assert stallmap.diagnose(tmp_path / "2-ddp-input")[0].kind == "input"
+    shutil.copy(tmp_path / "2-ddp-healthy" / "steps.parquet", tmp_path / "2-ddp-input")
+    with pytest.raises(stallmap.InputError, match="different exports"):
+        stallmap.load(tmp_path / "2-ddp-input")

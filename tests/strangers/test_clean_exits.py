@@ -21,7 +21,7 @@ def start(tmp_path):
         return psutil.Popen(
             [sys.executable, "-m", "stallmap", *map(str, words)],
             cwd=tmp_path / "work",
-            env={**os.environ, "TMPDIR": str(tmp_path / "tmp"), "PYTHONDONTWRITEBYTECODE": "1"},
+            env=os.environ | {"TMPDIR": str(tmp_path / "tmp"), "PYTHONDONTWRITEBYTECODE": "1"},
             stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
@@ -40,10 +40,10 @@ def big_job(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_no_file_and_no_process(start, big_job, tmp_path, number):
     run = start("report", big_job, "--jobs", 2, "--no-cache", start_new_session=True)
-    while not list((tmp_path / "tmp").glob("*/*/*.parquet")):
+    while not list((tmp_path / "tmp").glob("*/*/*/*.parquet")):
         assert run.poll() is None
         time.sleep(0.005)
     workers = run.children(recursive=True)
@@ -109,3 +109,38 @@ def test_a_named_pipe_is_written_to_and_not_replaced(cli, fixtures, tmp_path):
         reader.kill()
     assert pipe.is_fifo()
     assert (tmp_path / "copy").read_text().endswith("</html>")
+
+
+def test_a_later_run_sweeps_what_a_kill_left_and_spares_what_is_in_use(
+    start, big_job, fixtures, tmp_path
+):
+    killed = start("export", big_job, "-o", "out", "--jobs", 1, "--no-cache")
+    while not list((tmp_path / "work").glob(".*/lock")):
+        assert killed.poll() is None
+        time.sleep(0.005)
+    killed.suspend()
+    other = ("report", fixtures / "aicb" / "timed_log.csv")
+    assert start(*other).wait() == 0
+    assert all(list((tmp_path / name).glob(".*/lock")) for name in ("work", "tmp"))
+    killed.kill()
+    killed.wait()
+    assert start(*other).wait() == 0
+    assert [path.name for path in (tmp_path / "work").iterdir()] == ["stallmap-report.html"]
+
+
+def test_unbuffered_json_that_does_not_fit_is_an_error(start, fixtures, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    with (tmp_path / "out").open("w") as out:
+        run = start(
+            *("sql", fixtures / "aicb" / "timed_log.csv", "-q", "select * from spans", "--json"),
+            stdout=out,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)),
+        )
+    assert "File too large" in run.communicate()[1]
+    assert run.returncode == 2
+
+
+def test_a_closed_standard_output_is_not_the_gates_exit_code(start, fixtures):
+    log = fixtures / "aicb" / "timed_log.csv"
+    run = start("compare", log, log, "--json", preexec_fn=lambda: os.close(1))
+    assert (run.communicate()[1].strip(), run.returncode) == ("error: standard output is closed", 2)

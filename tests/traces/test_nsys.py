@@ -3,6 +3,7 @@ import gzip
 import re
 import shutil
 import sqlite3
+import struct
 import zlib
 from contextlib import closing
 
@@ -221,3 +222,38 @@ def test_a_compressed_export_reads_like_a_plain_one(fixtures, tmp_path):
     with plain.open("rb") as source, gzip.open(tmp_path / "a.gz", "wb") as packed:
         shutil.copyfileobj(source, packed)
     assert devices(stallmap.load(tmp_path / "a.gz")) == devices(stallmap.load(plain))
+
+
+def test_records_of_waiting_stay_with_their_process_whatever_device_they_name(tmp_path):
+    export = Export().kernel("gemm", 10, 20, 1, pid=7).kernel("gemm", 10, 20, 1, pid=8, device=1)
+    export.on_device("CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", 12, 20, pid=8, device=0, syncType=3)
+    spans = stallmap.load(export.write(tmp_path / "a.sqlite")).spans
+    assert spans.filter(category="cuda_sync").select("rank", "device").rows() == [(1, 1)]
+
+
+def test_collectives_get_their_sizes_from_nccls_payloads(tmp_path):
+    export = Export()
+    for schema, second in enumerate(("No. of ranks", "Message size [bytes]")):
+        for name, offset in (("NCCL communicator ID", None), (second, 8)):
+            export.add(
+                "NVTX_PAYLOAD_SCHEMA_ENTRIES", domainId=1, schemaId=schema, name=name, offset=offset
+            )
+    calls = [
+        ("ncclCommInitRankConfig", 0, 4),
+        ("ncclAllReduce", 1, 1000),
+        ("ncclAllGather", 1, 50),
+        ("ncclGroupStart", None, 0),
+        *[("ncclSend", 1, 7), ("ncclRecv", 1, 9)] * 2,
+        ("ncclGroupEnd", None, 0),
+    ]
+    for place, (name, schema, value) in enumerate(calls):
+        export.range(name, 100 * place, 100 * place + 90)
+        blob = None if schema is None else struct.pack("<6Q", 1, schema, 16, 48, 2**63 + 5, value)
+        export.tables["NVTX_EVENTS"][-1]["binaryData"] = blob
+        if name in ("ncclAllReduce", "ncclAllGather", "ncclGroupEnd"):
+            export.kernel(
+                "ncclDevKernel_Generic", 100 * place + 50, 100 * place + 60, 100 * place + 9
+            )
+    calls = stallmap.load(export.write(tmp_path / "a.sqlite")).collectives
+    assert calls.select("bytes", "group_size").rows() == [(1000, 4), (200, 4), (14, 4)]
+    assert calls["op"].to_list()[:2] == ["all_reduce", "all_gather"]

@@ -12,6 +12,13 @@ def diagnose(data: Data) -> list[Finding]:
 
 
 def _ranked(profile: Profile) -> list[Finding]:
-    """Fatal ones, then the largest gain. Those without a gain follow in their topics' order."""
+    """Fatal ones, a cold start, then by gain. Those without one follow in their topics' order."""
     found = [finding for findings in parts("findings") for finding in findings(profile)]
-    return sorted(found, key=lambda f: (f.severity != "fatal", 1 if f.gain is None else -f.gain))
+    return sorted(
+        found,
+        key=lambda f: (
+            f.severity != "fatal",
+            f.kind != "startup",
+            1 if f.gain is None else -f.gain,
+        ),
+    )

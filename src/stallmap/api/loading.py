@@ -11,6 +11,7 @@ from stallmap.ingest.cache import Cache
 from stallmap.ingest.dispatch import NOT_A_PROFILE, Dispatch
 from stallmap.ingest.parsing import reader_of
 from stallmap.io.discovery import discover
+from stallmap.io.scratch import sweep
 from stallmap.io.store import Store
 from stallmap.model.errors import InputError, UsageError
 from stallmap.model.options import Limits, ReadOptions
@@ -53,6 +54,7 @@ def load(
         peaks=peaks,
         limits=limits or Limits(),
     )
+    sweep(None)
     named = [os.fspath(path) for path in paths]
     found = discover(named, options.limits)
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 """How a command ends when something goes wrong. Exit code 1 is kept for `--fail-over`."""
 
+import io
 import os
 import signal
 import sys
@@ -19,6 +20,13 @@ _INTERRUPTED = 128 + signal.SIGINT
 @contextmanager
 def clean_exits() -> Iterator[None]:
     """Turn errors into a message and an exit code, after `finally` blocks have tidied up."""
+    if sys.stdout is None:
+        _fail("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper) and isinstance(sys.stdout.buffer, io.FileIO):
+        # Under PYTHONUNBUFFERED a write to a full disk is cut short, and raises nothing.
+        sys.stdout = open(  # noqa: SIM115
+            sys.stdout.fileno(), "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False
+        )
     try:
         with _terminated_by_exception():
             try:
@@ -62,7 +70,7 @@ def _drop_output() -> None:
 
 @contextmanager
 def _terminated_by_exception() -> Iterator[None]:
-    """A scheduler's SIGTERM unwinds the stack as Ctrl-C does."""
+    """A scheduler's SIGTERM, or a closed terminal, unwinds the stack as Ctrl-C does."""
 
     def stop(number: int, _: FrameType | None) -> None:
         sys.exit(128 + number)
@@ -70,8 +78,12 @@ def _terminated_by_exception() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, stop)
+    numbers = [signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -35,6 +35,7 @@ class _Reading(msgspec.Struct):
     companion: bool
     rank: int | None
     part: str | None
+    period: tuple[int, int] | None
     ranks: list[_Rank]
 
 
@@ -94,6 +95,7 @@ def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> list[_Reading]:
             r.companion,
             r.rank,
             r.part,
+            r.period,
             [rank(part) for part in r.ranks],
         )
         for r in parsed.readings

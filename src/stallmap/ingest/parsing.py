@@ -107,8 +107,11 @@ def _by_rank(reading: Reading, source: Source) -> Reading:
     if "spans" not in reading.tables:
         return reading
     spans = tables.conform("spans", reading.tables["spans"])
+    start, end = pl.col("start_ns"), pl.col("start_ns") + pl.col("duration_ns")
+    period = spans.select(start.min(), end=end.max()).row(0)
     return replace(
         reading,
+        period=None if None in period else period,
         tables={**reading.tables, "spans": pl.DataFrame({"id": []})},
         ranks=tuple(_split(reading.source, spans)),
     )

@@ -6,13 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import polars as pl
+
 from stallmap.io.text import printable_path
 from stallmap.model.notice import Notice
-from stallmap.model.reading import Reading
-from stallmap.model.units import counted
+from stallmap.model.reading import APART_NS, Reading
+from stallmap.model.units import counted, duration
 
 _SAME_START_NS = 10 * 10**9
 """How far apart the ranks of one job may begin recording, by their own clocks."""
+_LOCKSTEP = 0.1
 _SLASH = "\ue000"
 """Stands for a separator inside a stated name, which is never shortened."""
 
@@ -58,9 +61,14 @@ def group_runs(readings: Sequence[Reading], warn: Callable[[Notice], None]) -> l
         job = traced.get(folder, "companions") if reading.companion else reading.job
         candidates = [] if job is None else jobs.setdefault((folder, job), [])
         claims = _claims(reading)
-        run = next((run for run in candidates if run.claims.keys().isdisjoint(claims)), None)
+        free = [run for run in candidates if run.claims.keys().isdisjoint(claims)]
+        doubts = [_doubt(run.readings[0], reading) for run in free]
+        fitting = [run for run, doubt in zip(free, doubts, strict=True) if doubt is None]
+        run = min(fitting, key=lambda run: _distance(run.readings[0], reading), default=None)
         if run is None:
-            if candidates and reading.rank is not None:
+            if free:
+                clashes.append(f"{free[0].readings[0].source} and {reading.source} {doubts[0]}")
+            elif candidates and reading.rank is not None:
                 first = next(filter(None, map(candidates[0].claims.get, claims)))
                 clashes.append(f"{first} and {reading.source} both claim rank {reading.rank}")
             run = Run()
@@ -73,6 +81,38 @@ def group_runs(readings: Sequence[Reading], warn: Callable[[Notice], None]) -> l
         more = f", as do {counted(len(clashes) - 1, 'more pair')}" if len(clashes) > 1 else ""
         warn(Notice(f"{clashes[0]}{more}; they are analysed as separate runs"))
     return _across_folders(runs)
+
+
+def _doubt(first: Reading, other: Reading) -> str | None:
+    """Why two files are not ranks of one job."""
+    if not (first.ranks and other.ranks):
+        return None
+    sizes = [reading.facts.get("world_size") for reading in (first, other)]
+    if all(sizes) and sizes[0] != sizes[1]:
+        return f"state world sizes of {sizes[0]} and {sizes[1]}"
+    gap = _distance(first, other)
+    if first.period and other.period:
+        length = max(end - start for start, end in (first.period, other.period))
+        if gap > max(APART_NS, length) and not _in_lockstep(first, other):
+            return f"were recorded {duration(gap)} apart, and their steps do not agree"
+    return None
+
+
+def _distance(first: Reading, other: Reading) -> int:
+    return abs(first.period[0] - other.period[0]) if first.period and other.period else 0
+
+
+def _in_lockstep(*readings: Reading) -> bool:
+    """Whatever their clocks say, ranks that meet in collectives take equally long for their steps.
+
+    Ranks begin to record at different moments, so the first step does not count.
+    """
+    if not all(reading.tables.get("collectives", pl.DataFrame()).height for reading in readings):
+        return False
+    first, other = (reading.tables["steps"].select("step", "duration_ns") for reading in readings)
+    both = first.join(other, on="step").drop_nulls().sort("step")
+    own, others = both.slice(int(both.height > 1)).drop("step").sum().row(0)
+    return bool(both.height and abs(own - others) <= _LOCKSTEP * own)
 
 
 def _claims(reading: Reading) -> dict[tuple[str, int | None], str]:

@@ -1,15 +1,14 @@
 """Outputs that appear whole or not at all."""
 
 import os
-import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from stallmap.io.locations import is_url, join
 from stallmap.io.remote import upload
+from stallmap.io.scratch import temporary_folder
 from stallmap.model.errors import OutputError
 
 
@@ -65,23 +64,17 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 @contextmanager
 def _local_stand_in(target: str | os.PathLike[str]) -> Iterator[Path]:
-    with _naming(target), tempfile.TemporaryDirectory(prefix="stallmap-") as folder:
-        yield Path(folder)
+    with _naming(target), temporary_folder() as folder:
+        yield folder
 
 
 @contextmanager
 def _scratch_beside(target: Path) -> Iterator[Path]:
     # The same folder, because a rename is atomic only within one file system.
-    scratch = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.part")
-    try:
-        with _naming(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            yield scratch
-    finally:
-        if os.path.isdir(scratch):
-            shutil.rmtree(scratch, ignore_errors=True)
-        elif os.path.exists(scratch):
-            scratch.unlink()
+    with _naming(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with temporary_folder(target.parent) as folder:
+            yield folder / "output"
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from typing import BinaryIO, cast
 from stallmap.io import compression, spreadsheets, text
 from stallmap.io.locations import is_url, remote_errors
 from stallmap.io.remote import RemoteFile, download, list_files, open_remote
+from stallmap.io.scratch import temporary_folder
 from stallmap.model.errors import InputError
 from stallmap.model.options import Limits
 
@@ -138,8 +138,8 @@ class Source:
         if self.plain_path is not None:
             yield self.plain_path
             return
-        with tempfile.TemporaryDirectory(prefix="stallmap-") as folder:
-            copy = Path(folder) / "input"
+        with temporary_folder() as folder:
+            copy = folder / "input"
             with self.open() as stream, copy.open("wb") as out:
                 shutil.copyfileobj(stream, out)
             yield copy
@@ -150,7 +150,7 @@ class Source:
         if not is_url(self.location):
             yield self
             return
-        with tempfile.TemporaryDirectory(prefix="stallmap-") as folder:
+        with temporary_folder() as folder:
             copy = replace(self, location=os.path.join(folder, "input"))
             download(self.location, copy.location)
             yield copy

@@ -33,3 +33,5 @@ class ExportMark(msgspec.Struct, frozen=True):
     warnings: list[str] = []
     sources: list[SourceSummary] = []
     """The files that the export was made from. Like `warnings`, only in the `facts` file."""
+    export: str | None = None
+    """The same in all files of one export. The first release wrote none."""

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from stallmap.model.tables.facts import Facts
     from stallmap.model.trace import RankSpans
 
+APART_NS = 60 * 10**9
+"""Recordings with this much time between them are of different jobs, or on a wrong clock."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
@@ -43,6 +46,8 @@ class Reading:
     """Tells apart the runs of one file, in their names."""
     run: str | None = None
     """The run's name, where the file states one. Empty for a reading that is part of no run."""
+    period: tuple[int, int] | None = None
+    """When its spans begin and end. The loader sets it."""
     ranks: tuple[RankSpans, ...] = ()
     """Spans that stay out of memory. The loader moves a `spans` table here."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Literal
 
 Unit = Literal[
@@ -94,3 +95,9 @@ def show(value: object, unit: Unit) -> str:
     if unit in ("text", "id") or not isinstance(value, int | float):
         return str(value)
     return _FORMATS[unit](value)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Sorted numbers as `1–3 and 7`."""
+    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return listed(f"{r[0][1]}–{r[-1][1]}" if len(r) > 1 else str(r[0][1]) for r in runs)

@@ -54,6 +54,7 @@ def read(source: Source, context: Context) -> list[Reading]:
         warnings=tuple(mark.warnings),
         skipped_records=lost,
         part=mark.table,
+        job=mark.export,
         run="",
     )
     return [about, *readings]
@@ -64,12 +65,32 @@ def combine(readings: list[Reading]) -> list[Reading]:
     if twice := sorted({str(table) for table in found if found.count(table) > 1}):
         cause = f"its folder holds more than one export of {listed(twice)}; give each a folder"
         raise InputError(readings[0].source, cause)
+    exports = {reading.job for reading in readings if not reading.run}
+    if len(exports) > 1 or (None in exports and "spans" in found and _steps_stray(readings)):
+        cause = "its folder holds tables of different exports; give each export a folder"
+        raise InputError(readings[0].source, cause)
     if all(not reading.run for reading in readings):
         raise InputError(readings[0].source, "the table has no rows; name the export's folder")
     if missing := [table for table in FIRST_TABLES if table not in found]:
         warning = f"the rest of its export was not read: {listed(missing, 10)}"
         readings[0] = replace(readings[0], warnings=(*readings[0].warnings, warning))
     return readings
+
+
+def _steps_stray(readings: list[Reading]) -> bool:
+    """Without ids, tables of different exports show in steps that are not those of the spans."""
+    parts = {(part.run, part.rank): part for reading in readings for part in reading.ranks}
+    for reading in readings:
+        steps = reading.tables.get("steps", tables.empty("steps"))
+        for step in steps.drop_nulls(["start_ns", "duration_ns"]).tail(1).to_dicts():
+            part = parts.get((reading.run or "", step["rank"]))
+            if part is None or part.source != step["source"]:
+                return True
+            own = steps.filter(pl.col("rank").eq_missing(step["rank"]))
+            first, last = own["start_ns"].min(), step["start_ns"] + step["duration_ns"]
+            if not part.load()["start_ns"].is_between(first, last).any():
+                return True
+    return False
 
 
 def _mark(source: Source, text: str) -> ExportMark:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
+from stallmap.timeline.damage import launches_of
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.occupancy import Occupancy
 from stallmap.timeline.rank import RankTimeline
@@ -15,41 +14,27 @@ _BACKEND_RANGE = re.compile(rf"^[a-z]+:{_COLLECTIVE}")
 _REQUEST = re.compile(rf"^c10d::{_COLLECTIVE}")
 
 
-def count_links(rank: RankTimeline, processors: Sequence[Occupancy]) -> dict[str, int]:
+def count_links(
+    rank: RankTimeline, processors: Sequence[Occupancy], busy: Intervals
+) -> dict[str, int]:
     """`blocked_ns` is time in synchronising calls beside a busy device, and `unexplained_ns` the
     part of it in which the awaited work is unknown."""
-    waits, busy = rank.waits, Intervals.of()
-    for occupied in processors if rank.work.on_device else ():
-        busy |= occupied.busy
+    spans, waits = rank.spans, rank.waits
+    is_kernel = ~spans.of_kind("memory")[spans.work]
     blocked = rank.activities["sync"] & busy
     explained = Intervals.of(waits.start[waits.waiter], waits.end[waits.waiter])
-    return _launches(rank.spans) | {
+    return {
+        "kernels": int(is_kernel.sum()),
+        "linked": int((is_kernel & (spans.calls != NONE)).sum()),
+        "calls": int(spans.of_kind("launch").sum()),
+        "lost_outside": int((rank.steps.index(spans.start[launches_of(rank)[1]]) == NONE).sum()),
+        "on_host": int(spans.on_host.sum()),
         "unrecognised": _unrecognised(rank.spans),
         "blocked_ns": blocked.total,
         "unexplained_ns": (blocked - explained).total,
         "stalled_ns": sum(occupied.stalled_ns() for occupied in processors),
         "span_ns": sum(occupied.last_ns - occupied.first_ns for occupied in processors),
     }
-
-
-def _launches(spans: SpanArrays) -> dict[str, int]:
-    """`kernels`, those `linked` to a call, `launches`, those `lost`, and spans `on_host`."""
-    is_kernel = ~spans.of_kind("memory")[spans.work]
-    calls = spans.calls[is_kernel & (spans.calls != NONE)]
-    launches = spans.named(spans.of_kind("launch"), lambda name: "LaunchKernel" in name)
-    # A runtime call can enclose the driver call that the kernel is linked to.
-    unanswered = launches.copy()
-    unanswered[calls] = False
-    outer = spans.parent[calls]
-    unanswered[outer[outer != NONE]] = False
-    lost = 0
-    if len(calls):
-        # A recording's two ends always cut some launches off from their kernels.
-        times, answered = spans.start[unanswered], spans.start[calls]
-        lost = int(np.count_nonzero((times > answered.min()) & (times < answered.max())))
-    counts = {"kernels": is_kernel.sum(), "linked": len(calls), "launches": launches.sum()}
-    counts |= {"lost": lost, "on_host": spans.on_host.sum()}
-    return {name: int(count) for name, count in counts.items()}
 
 
 def _unrecognised(spans: SpanArrays) -> int:

@@ -12,7 +12,7 @@ from stallmap.timeline.span_arrays import NONE
 
 LEAST_SHARE = 0.05
 """Of the time or of the launches. A smaller gap could not hide a finding."""
-LEAST_LOST = 10
+LEAST_LOST = 3
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Coverage:
 def coverage(timeline: RunTimeline) -> Coverage:
     counts, calls = _counts(timeline), _calls(timeline)
     return Coverage(
-        ranks=len(timeline.tied),
-        ranks_tied=int(timeline.tied.sum()),
+        ranks=len(timeline.clocks.tied),
+        ranks_tied=int(timeline.clocks.tied.sum()),
         collectives=calls.height,
         collectives_matched=int(calls["met"].sum()),
         calls_not_recognised=counts["unrecognised"] * (timeline.world_size > 1),
@@ -79,11 +79,18 @@ def gaps(timeline: RunTimeline) -> list[Notice]:
             f"for {share(blind)} of the time the host is in synchronising calls that end with no "
             "recorded work, so it is unknown what they wait for."
         )
+    if (held := counts["profiler_ns"] / known.ranks / timeline.steady_lengths.sum()) >= LEAST_SHARE:
+        said["profiler"] = (
+            f"the profiler's own work, such as requests for buffers, holds the device up for "
+            f"{share(held)} of the time. The job does not pay that without it."
+        )
     return [Notice(text, code) for code, text in said.items()]
 
 
 def _counts(timeline: RunTimeline) -> dict[str, int]:
-    return timeline.tables["counts"].drop("run", "rank").sum().row(0, named=True)
+    counts = timeline.tables["counts"].drop("run", "rank").sum().row(0, named=True)
+    in_steps = ("launches", "lost", "profiler_ns")
+    return counts | {name: int(timeline.steps.steady(name).sum()) for name in in_steps}
 
 
 def _calls(timeline: RunTimeline) -> pl.DataFrame:

@@ -8,11 +8,12 @@ import polars as pl
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import occupancy, sites
 from stallmap.timeline.counts import count_links
+from stallmap.timeline.damage import step_damage
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.occupancy import MEASURES, Occupancy
 from stallmap.timeline.rank import RankTimeline
 from stallmap.timeline.span_arrays import NONE
-from stallmap.timeline.steady import steady_range
+from stallmap.timeline.steady import choose_steps
 
 _MEASURED = dict.fromkeys(("start_ns", *MEASURES), pl.Int64())
 _SCHEMAS = {
@@ -32,10 +33,18 @@ def reduce_rank(trace: Trace) -> Reduced:
     rank = trace.memo(RankTimeline)
     parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
     processors, places = dict(_processors(rank)), sites.Sites(rank.host)
-    computes = np.zeros(len(rank.start), bool)
+    busy, computing = Intervals.of(), Intervals.of()
     for occupied in processors.values():
-        computes |= occupied.compute.within(rank.start, rank.end) > 0
-    steady = steady_range(rank.end - rank.start, computes)
+        computing |= occupied.compute
+        busy |= occupied.busy if rank.work.on_device else Intervals.of()
+    steps = {
+        "step": rank.steps.number,
+        "start_ns": rank.start,
+        "end_ns": rank.end,
+        "computes": computing.within(rank.start, rank.end) > 0,
+        **step_damage(rank, busy),
+    }
+    steady = choose_steps({name: column[None] for name, column in steps.items()}).steady
     judged = Intervals.of(rank.start[steady], rank.end[steady])
     for device, occupied in processors.items():
         # The whole recording is measured as one more window, ahead of the steps.
@@ -51,12 +60,11 @@ def reduce_rank(trace: Trace) -> Reduced:
             .select(pl.lit(device, pl.Int32).alias("device"), pl.all())
         )
     stages = rank.spans.frame["stage"]
-    steps = {"step": rank.steps.number, "start_ns": rank.start, "end_ns": rank.end}
     return {
         **{name: pl.concat(frames, rechunk=True) for name, frames in parts.items()},
-        "counts": pl.DataFrame([count_links(rank, list(processors.values()))]),
+        "counts": pl.DataFrame([count_links(rank, list(processors.values()), busy)]),
         "calls": _calls(rank, trace.collectives),
-        "steps": pl.DataFrame({**steps, "computes": computes}).with_columns(
+        "steps": pl.DataFrame(steps).with_columns(
             marked=rank.steps.marked,
             has_launches=rank.work.has_launches or not stages.has_nulls(),
             stage=pl.lit(stages.max(), pl.Int32),

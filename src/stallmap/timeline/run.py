@@ -7,8 +7,7 @@ import polars as pl
 
 from stallmap.model.profile import Profile
 from stallmap.model.trace import Reduced
-from stallmap.timeline.clocks import clock_offsets
-from stallmap.timeline.intervals import Times
+from stallmap.timeline.clocks import Clocks
 from stallmap.timeline.matching import (
     MAY_LEAVE_EARLY,
     POINT_TO_POINT,
@@ -30,13 +29,13 @@ class RunTimeline:
             member=member, step=steps.positions(member, calls["step"].to_numpy())
         )
         calls = with_meetings(calls, stepped=steps.marked)
-        self.offsets, self.tied = clock_offsets(calls, steps.start_ns[:, 0])
-        self.zero: Times = self.offsets + steps.start_ns[0, 0]
-        """The beginning of the first steady step, on each member's clock."""
-        aligned = pl.col("start", "end") - pl.Series(self.zero[member])
-        self.calls = _split(without_impossible(calls.with_columns(aligned)), self.world_size)
+        self.clocks = clocks = Clocks(
+            calls, steps.start_ns[:, 0], np.median(steps.end_ns - steps.start_ns)
+        )
+        aligned = {n: clocks.aligned(calls[n].to_numpy(), member) for n in ("start", "end")}
+        self.calls = _split(without_impossible(calls.with_columns(**aligned)), self.world_size)
         """With `wait_ns` and `transfer_ns`, and whether it was `last` and saw its `whole` group."""
-        self.lengths = steps.lengths(self.offsets)
+        self.lengths = steps.lengths(clocks)
         self.steady_lengths = self.lengths[len(steps.warm_up) :].astype(np.float64)
 
     @property
@@ -49,7 +48,7 @@ class RunTimeline:
         if rank not in self.steps.ranks:
             return 0
         member = self.steps.ranks.index(rank)
-        return int(self.offsets[member] * self.tied[member])
+        return int(self.clocks.offsets[member] * self.clocks.tied[member])
 
     @cached_property
     def windows(self) -> pl.DataFrame:
@@ -75,10 +74,29 @@ def run_timeline(run: Profile) -> RunTimeline | None:
 
 def as_laid_out(run: Profile) -> RunTimeline | None:
     """Also for a log without timestamps, whose spans were laid end to end."""
-    if (tables := run.reduce(reduce_rank))["steps"].is_empty():
+    tables: Reduced = run.reduce(reduce_rank)
+    if tables["steps"].is_empty():
         return None
+    if len(run.ranks) > 1 and run.stated.get("step_source") in ("optimizer", "repetition"):
+        tables = _numbered_alike(tables)
     timeline = RunTimeline(tables, run.stated.get("world_size"))
     return timeline if timeline.step_ns > 0 else None
+
+
+def _numbered_alike(tables: Reduced) -> Reduced:
+    """Steps that each rank counted from its own beginning get the numbers of those beside them."""
+    ranks = tables["steps"].filter("marked").partition_by("rank")
+    if not ranks:
+        return tables
+    ends, shifts = max(ranks, key=len)["end_ns"].to_numpy(), {}
+    for own in ranks:
+        end = own["end_ns"].to_numpy()
+        nearest = np.searchsorted(ends[:-1] + np.diff(ends) // 2, end)
+        beside = 2 * np.abs(ends[nearest] - end) < end - own["start_ns"].to_numpy()
+        if 2 * beside.sum() > len(end):  # otherwise its clock is too far off to tell
+            shifts[own["rank"][0]] = int(np.median((nearest - own["step"].to_numpy())[beside]))
+    step = pl.col("step") + pl.col("rank").replace_strict(shifts, default=0, return_dtype=pl.Int64)
+    return {**tables, **{name: tables[name].with_columns(step) for name in ("steps", "windows")}}
 
 
 def _split(calls: pl.DataFrame, world_size: int) -> pl.DataFrame:

@@ -3,9 +3,10 @@
 import numpy as np
 import polars as pl
 
+from stallmap.timeline.clocks import Clocks
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Rows
-from stallmap.timeline.steady import steady_range
+from stallmap.timeline.steady import choose_steps
 
 _RANK = pl.col("rank").fill_null(NONE)
 
@@ -32,20 +33,30 @@ class SharedSteps:
         self.stages: list[int | None] = ranks["stage"].to_list()
         self.has_launches = bool(steps["has_launches"].all())
         self._ids = ranks.select(_RANK).to_series().to_numpy()
-        number, own, start, end, computes = (
-            steps[name].to_numpy().reshape(len(self.ranks), -1)
-            for name in ("step", "own", "start_ns", "end_ns", "computes")
-        )
-        steady = steady_range(np.median(end - start, axis=0), computes.max(axis=0))
-        self.warm_up: list[int] = number[0, : steady.start].tolist()
-        self.numbers: list[int] = number[0, steady].tolist()
-        self.stub: int | None = next(iter(number[0, steady.stop :].tolist()), None)
-        self.own, self.start_ns, self.end_ns = own[:, steady], start[:, steady], end[:, steady]
-        self._edges = start[:, : steady.stop], end[:, : steady.stop]
+        self._grid = grid = {
+            name: steps[name].to_numpy().reshape(len(self.ranks), -1)
+            for name in steps.select(pl.col(pl.Int64, pl.Boolean)).columns
+        }
+        self._chosen = chosen = choose_steps(grid)
+        number = grid["step"][0]
+        self.warm_up: list[int] = number[chosen.warm_up].tolist()
+        self.numbers: list[int] = number[chosen.steady].tolist()
+        self.incomplete: list[int] = number[chosen.incomplete].tolist()
+        self.disturbed: list[int] = number[chosen.disturbed].tolist()
+        self.stub: int | None = next(iter(number[chosen.stub].tolist()), None)
+        self.own, self.start_ns, self.end_ns = map(self.steady, ("own", "start_ns", "end_ns"))
 
-    def lengths(self, offsets: Times) -> Times:
+    def steady(self, column: str) -> Times:
+        return np.asarray(self._grid[column][:, self._chosen.steady])
+
+    def lengths(self, clocks: Clocks) -> Times:
         """Of the warm-up and steady steps, from when the last rank begins until the last ends."""
-        start, end = ((times - offsets[:, None]).max(axis=0) for times in self._edges)
+        kept = np.append(self._chosen.warm_up, self._chosen.steady)
+        member = np.arange(len(self.ranks))[:, None]
+        start, end = (
+            clocks.aligned(self._grid[name][:, kept], member).max(axis=0)
+            for name in ("start_ns", "end_ns")
+        )
         return np.asarray(end - start)
 
     def of_members(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -1,13 +1,19 @@
-"""Which steps stand for a run: not its warm-up, and not a last marker that is no step."""
+"""Which steps stand for a run: not its warm-up, a stub at its end, or damaged ones."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stallmap.model.statistics import robust_deviation
+from stallmap.timeline.span_arrays import Mask, Rows
 
 WARM_UP_EXCESS = 0.2
 MOST_WARM_UP = 50
 STUB_SHARE = 0.1
+LEAST_LOST = 0.01
+LEAST_OVERHEAD = 0.05
 
 
 def warm_up_steps(lengths: NDArray[np.number]) -> int:
@@ -26,12 +32,45 @@ def warm_up_steps(lengths: NDArray[np.number]) -> int:
     return count if lengths[count:].any() else 0
 
 
-def steady_range(lengths: NDArray[np.number], computes: NDArray[np.bool_]) -> slice:
-    """`profiler.step()` opens a marker even when the loop is over. That stub is left out too.
+class Chosen(NamedTuple):
+    """Positions of steps."""
 
-    Beside a single step, which may compile the model, a short one that computes is real.
+    warm_up: Rows
+    steady: Rows
+    stub: Rows
+    incomplete: Rows
+    """The profiler lost some of their work."""
+    disturbed: Rows
+    """The profiler's own work held them up."""
+
+
+def choose_steps(steps: Mapping[str, np.ndarray]) -> Chosen:
+    """From the columns of the reducer's `steps`, with a row for each rank.
+
+    Damaged steps are left out only if others remain.
     """
-    end = len(lengths)
-    if end > 1 and lengths[-1] < STUB_SHARE * lengths[:-1].min() and (end > 2 or not computes[-1]):
-        end -= 1
-    return slice(warm_up_steps(lengths[:end]), end)
+    lengths = np.median(steps["end_ns"] - steps["start_ns"], axis=0)
+    kept = np.arange(len(lengths))
+    # `profiler.step()` opens a marker even when the loop is over. Beside a single step, which may
+    # compile the model, a short one that computes is real.
+    short = len(kept) > 1 and lengths[-1] < STUB_SHARE * lengths[:-1].min()
+    is_stub = short and (len(kept) > 2 or not steps["computes"][:, -1].any())
+    kept, stub = np.split(kept, [len(kept) - bool(is_stub)])
+    if not len(kept):
+        return Chosen(kept, kept, kept, kept, kept)
+    # Launches that every step lacks, such as those of a library that hides its kernels, are no
+    # loss.
+    lost, launches = steps["lost"][:, kept], steps["launches"][:, kept]
+    lost = lost - lost.min(axis=1, keepdims=True)
+    kept, incomplete = _without(kept, ((lost > 0) & (lost >= LEAST_LOST * launches)).any(axis=0))
+    cold = steps["cold_ns"].max(axis=0)[kept] > WARM_UP_EXCESS * lengths[kept]
+    warm = int(cold.argmin())
+    warm_up, kept = np.split(kept, [max(warm, warm_up_steps(lengths[kept]))])
+    held = steps["profiler_ns"].max(axis=0)[kept] >= LEAST_OVERHEAD * lengths[kept].clip(1)
+    kept, disturbed = _without(kept, held)
+    return Chosen(warm_up, kept, stub, incomplete, disturbed)
+
+
+def _without(steps: Rows, spoilt: Mask) -> tuple[Rows, Rows]:
+    spoilt = spoilt & ~spoilt.all()
+    return steps[~spoilt], steps[spoilt]

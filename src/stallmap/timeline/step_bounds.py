@@ -8,7 +8,7 @@ import polars as pl
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Rows
-from stallmap.timeline.work import Work
+from stallmap.timeline.work import BACKLOG_NS, Work
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class StepBounds:
             end[:-1] = np.where(follows, start[1:], np.minimum(end[:-1], start[1:]))
             return cls(number, start, np.maximum(end, start), marked=True)
         if work.on_device:
-            start, end = np.where(work.is_early, work.start, work.issued), work.end
+            # Work from before the recording counts, unless the host was long busy before it ran.
+            late = work.is_early & (work.start - work.origin_ns > BACKLOG_NS)
+            start, end = np.where(late, work.start, work.issued), work.end
         else:
             start, end = host.spans.start[host.training], host.spans.end[host.training]
         if not len(start):

@@ -48,6 +48,8 @@ class Work:
         comms = comms[np.argsort(self.rows[comms])]
         self.comm_work: Rows = comms[np.searchsorted(self.rows[comms], stand_in)]
         """For each of `comm_rows`, the work that stands for it."""
+        self.origin_ns = int(spans.start.min()) - 1 if len(spans) else 0
+        """Before every step, which is when work was issued whose launch the recording missed."""
         self.call = self._calls()
         launched = self.call[~self.on_host] != NONE
         self.on_device = bool(len(launched))
@@ -108,7 +110,7 @@ class Work:
         issued = np.where(known, np.minimum(called, self.start), self.start)
         # Work whose call was lost, and that followed its predecessor at once, was queued with it.
         queued = ~known & ~self.first & (self.start - self.previous_end < SLACK_NS // 10)
-        issued[queued | self.is_early] = spans.start.min()
+        issued[queued | self.is_early] = self.origin_ns
         return self._along_lanes(np.maximum, issued)
 
     @cached_property

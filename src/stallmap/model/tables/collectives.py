@@ -26,6 +26,7 @@ SCHEMA = pl.Schema(
 )
 REDUCING = ("all_reduce",)
 SHARDED = (
+    "hypercube",
     "all_gather",
     "all_gather_into_tensor",
     "reduce_scatter",

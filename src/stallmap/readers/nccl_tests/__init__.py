@@ -11,6 +11,7 @@ from stallmap.model import tables
 from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed
+from stallmap.model.units import size as size_of
 from stallmap.readers.base import Context
 from stallmap.readers.nccl_tests import document, text
 from stallmap.readers.nccl_tests.identify import bus_factor, identify
@@ -73,7 +74,8 @@ def _reading(source: Source, sweep: Sweep, part: str | None) -> Reading:
                 "duration_ns": result.duration_ns(),
                 "label": result.label,
                 "line": result.line,
-                "reported_algbw_gbps": result.algbw,
+                # hypercube_perf prints its bus bandwidth in both columns.
+                "reported_algbw_gbps": None if op == "hypercube" else result.algbw,
                 "reported_busbw_gbps": result.busbw,
             }
             for result in sweep.results
@@ -104,6 +106,14 @@ def _reading(source: Source, sweep: Sweep, part: str | None) -> Reading:
 def _faults(sweep: Sweep, size: int | None) -> Iterator[str]:
     if sweep.skipped:
         yield f"{counted(sweep.skipped, 'result row')} cut off or damaged, and left out"
+    last = sweep.results[-1].bytes
+    # A pasted table often lacks its footer, and is whole if it reaches its largest size.
+    unfinished = sweep.skipped or last < 0.9 * (sweep.more_above or 0)
+    if sweep.average_busbw is None and sweep.wrong is None and unfinished:
+        yield (
+            f"it ends without its footer, after the row for {size_of(last)}: "
+            "the test or its log was cut off, so larger sizes and the peak may be missing"
+        )
     if sweep.wrong:
         yield f"the test reports {counted(sweep.wrong, 'wrong value')}: its results were incorrect"
     if size == 1:

@@ -24,7 +24,7 @@ _UNCHECKED_IN_PLACE = ("all_to_all", "send_recv")
 
 def bus_factor(op: str, ranks: int) -> float:
     """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it."""
-    if op in ("broadcast", "reduce", "send_recv"):
+    if op in ("broadcast", "reduce", "send_recv", "hypercube"):
         return 1
     return (2 if op == "all_reduce" else 1) * (ranks - 1) / ranks
 

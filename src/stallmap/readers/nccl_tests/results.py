@@ -56,3 +56,5 @@ class Sweep:
     average_busbw: float | None = None
     wrong: int | None = None
     skipped: int = 0
+    more_above: float | None = None
+    """By the stated range of sizes, a row follows each one whose size is at most this."""

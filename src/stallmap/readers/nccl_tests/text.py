@@ -18,6 +18,8 @@ _RANK = re.compile(
     r"\bRank +(\d{1,9}) +(?:Group +(\d{1,9}) +)?Pid +\d+ +on +(\S+) +device +(\d+) +\[(.*?)\] *(.*)"
 )
 _OPENING = re.compile(r"# nccl-tests version \d|Collective test starting: |\bnThread +\d+ +nGpus")
+_RANGE = re.compile(r"maxBytes (\d{1,15}) step: (\d{1,15})\((factor|bytes)\)")
+_FIRST_CELLS = re.compile(r" {2,}\d+(?: +\d+(?: +[a-z]+)?)? *")
 _NAME = re.compile(r"Collective test (?:starting|concluded): *(\S+)")
 _COMMAND = re.compile(r"(?:^|[\s/])([a-z_]{5,20}_perf(?:_mpi)?)(?=\s|$)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth *: *({_NUMBER})")
@@ -85,7 +87,12 @@ class _Log:
         if rank or header or _OPENING.search(line) or (command and not name and self._closed):
             self._next()
         sweep = self.sweeps[-1]
-        if rank:
+        if stated := _RANGE.search(line):
+            most, step = int(stated[1]), max(int(stated[2]), 1)
+            sweep.more_above = most / step if stated[3] == "factor" else most - step
+        elif _FIRST_CELLS.fullmatch(line) and sweep.results and not self._closed:
+            sweep.skipped += 1
+        elif rank:
             device = Device(int(rank[2] or 0), rank[3], f"{rank[4]} {rank[5]}", rank[6].strip())
             sweep.devices[int(rank[1])] = device
         elif header:

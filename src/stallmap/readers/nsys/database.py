@@ -3,7 +3,8 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import polars as pl
 
@@ -43,10 +44,23 @@ class Database:
         rows = pl.concat(frames)
         return rows.with_columns(_decoded(rows[name]) for name in texts)
 
-    def _batches(self, table: str, types: dict[str, str], where: str) -> Iterator[list[object]]:
-        rows: list[object] = []
+    def blobs(self, table: str, integers: Sequence[str], blob: str) -> list[tuple[Any, ...]]:
+        """The rows that have the blob, with it last."""
+        types = {**dict.fromkeys(integers, "integer"), blob: "text"}
+        if table not in self.tables or blob not in self._columns(table):
+            return []
+        return list(chain(*self._batches(table, types, f"[{blob}] IS NOT NULL")))
+
+    def _columns(self, table: str) -> set[str]:
         try:
-            present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+            return {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        except _DAMAGE:
+            return set()
+
+    def _batches(self, table: str, types: dict[str, str], where: str) -> Iterator[list[Any]]:
+        rows: list[Any] = []
+        try:
+            present = self._columns(table)
             cells = ", ".join(
                 _CELLS[kind].format(name) if name in present else "NULL"
                 for name, kind in types.items()

@@ -33,6 +33,10 @@ def process_of(global_id: str) -> pl.Expr:
     return pl.col(global_id) // _ID_BITS
 
 
+def lane_of(global_id: str) -> pl.Expr:
+    return pl.format("thread {}", pl.col(global_id).fill_null(0) % _ID_BITS)
+
+
 def read_events(database: Database) -> tuple[pl.DataFrame, int]:
     """The events, with their `process`, and how many rows had no usable time or device."""
     # The environment is among the strings too, so a string is used only where an event names it.
@@ -41,6 +45,7 @@ def read_events(database: Database) -> tuple[pl.DataFrame, int]:
         *_device_rows(database, strings),
         _calls(database, strings),
         _ranges(database, strings),
+        _overhead(database, strings),
     ]
     rows = pl.concat(parts, how="diagonal")
     start, end = pl.col("start"), pl.col("end")
@@ -115,8 +120,14 @@ def _ranges(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
     return _on_thread(ranges, pl.col("text"), category)
 
 
+def _overhead(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
+    columns = ["start", "end", "globalTid", "nameId", "correlationId"]
+    rows = database.select("CUPTI_ACTIVITY_KIND_OVERHEAD", columns)
+    return _on_thread(rows.drop_nulls("nameId"), _text("nameId", strings), pl.lit("overhead"))
+
+
 def _on_thread(rows: pl.DataFrame, name: pl.Expr, category: pl.Expr) -> pl.DataFrame:
-    lane = pl.format("thread {}", pl.col("globalTid").fill_null(0) % _ID_BITS)
+    lane = lane_of("globalTid")
     return _event(rows, name=name, category=category, lane=lane, process=process_of("globalTid"))
 
 

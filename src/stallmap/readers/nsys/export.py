@@ -12,6 +12,7 @@ from stallmap.model.units import counted, listed
 from stallmap.readers.base import Context
 from stallmap.readers.nsys.database import STRINGS, Database, is_short, open_database
 from stallmap.readers.nsys.events import read_events
+from stallmap.readers.nsys.payloads import messages, read_payloads
 from stallmap.readers.nsys.ranks import place
 from stallmap.readers.timeline import build_timeline
 
@@ -22,7 +23,9 @@ def read_export(source: Source, context: Context) -> list[Reading]:
     with open_database(source) as database:
         events, skipped = read_events(database)
         context.progress(0.7)
-        events = events.with_columns(pl.col("start_ns") + _origin_ns(database))
+        origin = _origin_ns(database)
+        events = events.with_columns(pl.col("start_ns") + origin)
+        payloads = read_payloads(database, origin)
         placement = place(database, events)
         facts = _facts(database)
         facts["world_size"] = placement.world_size
@@ -33,7 +36,7 @@ def read_export(source: Source, context: Context) -> list[Reading]:
     facts["cut_off"] = cut_off or None
     readings = []
     for rank, own in placement.events.items():
-        timeline = build_timeline(own, context.options, rank=rank)
+        timeline = build_timeline(own, context.options, rank=rank, messages=messages(own, payloads))
         readings.append(
             Reading(
                 source=source.path,

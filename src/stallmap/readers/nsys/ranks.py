@@ -28,6 +28,7 @@ class Placement:
 def place(database: Database, events: pl.DataFrame) -> Placement:
     """A rank is the processes that mostly use one device. Those that use none join the first."""
     events = _with_distinct_devices(database, events)
+    events = _with_waits_at_home(events)
     homes, owners = _homes(events)
     count = max(1, len(set(homes.values())))
     numbers, in_job, world_size = _numbers(database, homes, count)
@@ -55,6 +56,14 @@ def _with_distinct_devices(database: Database, events: pl.DataFrame) -> pl.DataF
         return events
     mapped = events.join(used, on=["process", "device"], how="left", maintain_order="left")
     return mapped.with_columns(device=pl.coalesce("gpu", "device").cast(pl.Int32)).drop("gpu")
+
+
+def _with_waits_at_home(events: pl.DataFrame) -> pl.DataFrame:
+    """Records of synchronisation can name device 0, whichever device their process uses."""
+    waits = pl.col("category") == "cuda_sync"
+    used = pl.col("device").filter(~waits).drop_nulls()
+    only = pl.when(used.min() == used.max()).then(used.min()).over("process")
+    return events.with_columns(pl.coalesce(pl.when(waits).then(only), "device").alias("device"))
 
 
 def _homes(events: pl.DataFrame) -> tuple[dict[int, int], dict[int, int]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from stallmap.io.console import Stream, streams, without_launcher
+from stallmap.io.delimited import split_line
 from stallmap.io.source import Source
 from stallmap.io.spreadsheets import unwrapped
 from stallmap.model.options import ReadOptions
@@ -20,6 +21,7 @@ from stallmap.readers.nvprof.layout import Run, split_runs
 from stallmap.readers.nvprof.rows import Losses
 
 _SIGNATURE = re.compile(r"==\s(?:NVPROF is profiling|Profiling\s(?:application|result):)")
+_TITLE = re.compile(r"==.*(?:result|API calls):\W*$")
 _LINES_WITHOUT_BANNER = 200
 _MOST_COMPLAINTS = 20
 _METRICS = (
@@ -39,7 +41,8 @@ def sniff(source: Source) -> bool:
 
 
 def read(source: Source, context: Context) -> list[Reading]:
-    runs = _runs(streams(source.table_text()))
+    text = source.table_text()
+    runs = _runs(streams(text))
     readings, left_out = [], []
     for number, (stream, run) in enumerate(runs, 1):
         losses = Losses(stream)
@@ -56,7 +59,25 @@ def read(source: Source, context: Context) -> list[Reading]:
         raise source.error(f"it {cause}", line)
     notes = tuple(f"run {number} is left out: it {cause}" for number, cause, _ in left_out)
     readings[0] = replace(readings[0], warnings=(*readings[0].warnings, *notes))
+    if _is_cut(runs[-1][1], text):
+        cut = "it stops in the middle of nvprof's output, so the last rows or tables are missing"
+        readings[-1] = replace(readings[-1], warnings=(*readings[-1].warnings, cut))
     return readings
+
+
+def _is_cut(run: Run, text: str) -> bool:
+    """nvprof has no footer, but it never stops at a title, a header, or inside a row."""
+    last = text.rstrip().rpartition("\n")[2]
+    if _TITLE.search(last) or (re.match(r"==\d*=*\s*[\w ]*$", last) and text.endswith(last)):
+        return True
+    if not run.blocks:
+        return False
+    block = run.blocks[-1]
+    rows = [line for line in block.lines if line.strip()]
+    if not rows or not text.endswith(rows[-1]) or (mark := block.header.delimiter) is None:
+        return not rows
+    short = 1 < len(split_line(rows[-1], mark)) < len(block.header.keys)
+    return short or rows[-1].count('"') % 2 == 1
 
 
 def _runs(printed: Sequence[Stream]) -> list[tuple[Stream, Run]]:

@@ -12,7 +12,7 @@ from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.tables import conform
 from stallmap.model.tables.spans import KINDS, SCHEMA
-from stallmap.readers.timeline import collectives, kinds, launches, nesting, steps
+from stallmap.readers.timeline import collectives, kinds, launches, nesting, repairs, steps
 from stallmap.readers.timeline.events import NONE, Events, Numbers, nullable
 
 
@@ -44,8 +44,9 @@ def build_timeline(
     rows = Events(events)
     parent = nesting.parents(rows)
     depth = nesting.depths(parent)
-    found = steps.find(rows, options.step_name)
     call = launches.calls(rows)
+    repaired = repairs.repair(rows, call)
+    found = steps.find(rows, options.step_name, call, parent)
     parent[rows.hosts :] = launches.owners(rows, call, parent, found.markers)
     kind = kinds.classify(rows, call, found.markers, options.comm_pattern)
     step = steps.assign(rows, found, call, parent[rows.hosts :])
@@ -68,6 +69,6 @@ def build_timeline(
     return Timeline(
         {name: conform(name, table) for name, table in tables.items()},
         found.source,
-        found.warnings,
+        (*repaired, *found.warnings),
         rows.order,
     )

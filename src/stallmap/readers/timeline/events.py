@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+import xxhash
 from numpy.typing import NDArray
 
 from stallmap.model.errors import UsageError
@@ -66,6 +67,14 @@ class Events:
         """Calls of a device's runtime or driver, whoever made the device."""
         return self.on_host & self._categories.passing(re.compile("_(runtime|driver)$").search)
 
+    def retime(self, start: Numbers, end: Numbers) -> None:
+        self.start, self.end = start, end
+        self.frame = self.frame.with_columns(start_ns=start, duration_ns=end - start)
+
+    def name_hashes(self, rows: Numbers) -> NDArray[np.uint64]:
+        """The same in every process, unlike dictionary codes. Not for Python frames."""
+        return self._names.hashes()[rows]
+
     def of_category(self, *categories: str) -> Mask:
         return self._categories.passing(categories.__contains__)
 
@@ -110,6 +119,11 @@ class _Texts:
         self._used = np.flatnonzero(example != NONE)
         self._texts: list[str] = column.gather(example[self._used]).to_list()
         self._size = len(example)
+
+    def hashes(self) -> NDArray[np.uint64]:
+        known = np.zeros(self._size, np.uint64)
+        known[self._used] = [xxhash.xxh64_intdigest(text.encode()) for text in self._texts]
+        return known.take(self._codes)
 
     def passing(self, test: Callable[[str], object]) -> Mask:
         passed = np.zeros(self._size, bool)

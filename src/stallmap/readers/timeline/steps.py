@@ -8,9 +8,13 @@ import numpy as np
 import polars as pl
 
 from stallmap.readers.timeline.events import NONE, Events, Numbers, user_pattern
+from stallmap.readers.timeline.nesting import nearest
+from stallmap.readers.timeline.repetition import infer_edges
 
 _PROFILER_STEP = re.compile(r"^ProfilerStep\s*#\s*\d+")
 _OPTIMIZER = re.compile(r"^Optimizer\.step#")
+_BACKWARD = re.compile(r"^autograd::engine|Backward\d*$")
+_PASS = re.compile(rf"{_BACKWARD.pattern}|^aten::(?:linear|conv\w*|embedding)$|GraphLaunch")
 _LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,18})\D*$")
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -24,7 +28,7 @@ class Steps:
     start: Numbers
     end: Numbers
     markers: Numbers
-    """The spans that are the steps. There are none where optimizer calls divide the time."""
+    """The spans that are the steps. There are none where steps are inferred."""
     warnings: tuple[str, ...] = ()
 
     def table(self) -> pl.DataFrame:
@@ -40,15 +44,16 @@ class Steps:
         return np.where(times < ends[latest], numbers[latest], NONE)
 
 
-def find(events: Events, step_name: str | None) -> Steps:
-    """From the first of: the user's pattern, PyTorch's markers, XLA's, and optimizer calls."""
+def find(events: Events, step_name: str | None, call: Numbers, parent: Numbers) -> Steps:
+    """From the first of: the user's pattern, PyTorch's markers, XLA's, optimizer calls, and
+    repetition."""
     if step_name is None:
-        return _find_unaided(events)
+        return _find_unaided(events, call, parent)
     pattern = user_pattern("--step-name", step_name)
     rows = np.flatnonzero(events.on_host & events.named(pattern, frames=True))
     if len(rows):
         return _marked(events, rows, "step_name")
-    steps = _find_unaided(events)
+    steps = _find_unaided(events, call, parent)
     instead = f"; steps are taken from {steps.source}" if steps.source else ""
     return replace(steps, warnings=(f"no host range matches --step-name {step_name!r}{instead}",))
 
@@ -74,14 +79,18 @@ def assign(events: Events, steps: Steps, call: Numbers, owner: Numbers) -> Numbe
     return step
 
 
-def _find_unaided(events: Events) -> Steps:
+def _find_unaided(events: Events, call: Numbers, parent: Numbers) -> Steps:
     if len(rows := np.flatnonzero(events.on_host & events.named(_PROFILER_STEP))):
         return _marked(events, rows, "ProfilerStep")
     rows = events.having("step_num")
     if len(rows := rows[rows < events.hosts]):
         return _marked(events, rows, "step_num")
-    if len(rows := np.flatnonzero(events.on_host & events.named(_OPTIMIZER))):
+    rows = np.flatnonzero(events.on_host & events.named(_OPTIMIZER))
+    # Optimizers that run inside the backward pass, one for each parameter, end no step.
+    if len(rows) and (nearest(rows, events.named(_BACKWARD), parent) == NONE).any():
         return _between_optimizer_calls(events, _outermost(events, rows))
+    if (edges := infer_edges(events, call, parent)) is not None:
+        return Steps("repetition", np.arange(len(edges) - 1), edges[:-1], edges[1:], _NO_ROWS)
     return Steps(None, _NO_ROWS, _NO_ROWS, _NO_ROWS, _NO_ROWS)
 
 
@@ -116,6 +125,10 @@ def _between_optimizer_calls(events: Events, rows: Numbers) -> Steps:
     regular = [name for name, count in counts.items() if count >= max(2, max(counts.values()) - 1)]
     closing = (regular or list(counts))[-1]
     rows = rows[[name == closing for name in names]]
+    passes = np.sort(events.start[events.on_host & events.named(_PASS)])
+    if len(passes):
+        # Calls with no forward or backward pass between them are one step.
+        rows = rows[np.append(np.diff(np.searchsorted(passes, events.end[rows])) > 0, True)]
     first = events.lane_edges[np.searchsorted(events.lane_edges, rows[0], side="right") - 1]
     ends = events.end[rows]
     starts = np.append(events.start[first], ends[:-1])

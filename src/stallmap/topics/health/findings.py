@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
-from stallmap.model.units import counted, listed, share
-from stallmap.timeline.coverage import gaps
+from stallmap.model.reading import APART_NS
+from stallmap.model.units import counted, duration, listed, ranges, share
+from stallmap.timeline.coverage import LEAST_LOST, LEAST_SHARE, gaps
 from stallmap.timeline.reduction import reduce_rank
-from stallmap.timeline.run import run_timeline
+from stallmap.timeline.run import RunTimeline, run_timeline
 
 LEAST_STALLED_SHARE = 0.10
+LEAST_DRIFT = 1e-4
+"""Clocks that are left to themselves drift by less."""
 
 
 class _Advice(NamedTuple):
@@ -59,7 +63,8 @@ def notices(profile: Profile) -> list[Notice]:
         if not counts["on_host"].sum():
             advice = advice._replace(steps="Steps are ranges on the host, which was not recorded.")
         faults = [*_ranks(run), *_kernels(run, counts, advice), *_steps(run, advice), *_ends(run)]
-        faults += [gap.text for gap in gaps(timeline)] if timeline else []
+        if timeline:
+            faults += [*_left_out(timeline), *_clocks(timeline), *(g.text for g in gaps(timeline))]
         for fault in faults:
             runs_by_fault.setdefault(fault, []).append(name)
     return [Notice(fault, place=listed(runs, 3)) for fault, runs in runs_by_fault.items()]
@@ -71,9 +76,7 @@ def _ranks(run: Profile) -> Iterator[str]:
     size = max([*stated, present[-1] + 1 if len(present) > 1 else 0])
     if not present or len(present) >= size or run.stated.get("ranks_sampled"):
         return
-    edges = zip([-1, *present], [*present, size], strict=True)
-    holes = [(low + 1, high - 1) for low, high in edges if high - low > 1]
-    missing = listed(str(low) if low == high else f"{low}–{high}" for low, high in holes)
+    missing = ranges(sorted(set(range(min(size, 2**20))) - set(present)))
     verb = "rank {} is" if size - len(present) == 1 else "ranks {} are"
     yield (
         f"{verb.format(missing)} missing ({len(present):,} of {size:,} are here), so time spent "
@@ -85,7 +88,7 @@ def _ranks(run: Profile) -> Iterator[str]:
 def _kernels(run: Profile, counts: pl.DataFrame, advice: _Advice) -> Iterator[str]:
     total = counts.drop("run", "rank").sum().row(0, named=True)
     if not total["kernels"]:
-        signs = (total["launches"], run.stated.get("gpu_name"), run.stated.get("backend") == "nccl")
+        signs = (total["calls"], run.stated.get("gpu_name"), run.stated.get("backend") == "nccl")
         if advice.for_gpus or any(signs):
             yield (
                 "no kernels were captured, so the GPU's use is unknown, which is not the same as "
@@ -98,6 +101,12 @@ def _kernels(run: Profile, counts: pl.DataFrame, advice: _Advice) -> Iterator[st
         yield (
             "its kernels have no launch calls, so they cannot be tied to operators, and idle time "
             f"may be charged to the wrong cause or to none. {advice.calls}"
+        )
+    inferred = run.stated.get("step_source") == "repetition"
+    if inferred and total["lost_outside"] >= max(LEAST_LOST, LEAST_SHARE * total["calls"]):
+        yield (
+            f"{total['lost_outside']:,} launches before or after the inferred steps have no "
+            "kernel. The profiler lost kernels there, so that part is left out."
         )
     if (stalled := total["stalled_ns"] / max(1, total["span_ns"])) >= LEAST_STALLED_SHARE:
         yield (
@@ -115,14 +124,56 @@ def _steps(run: Profile, advice: _Advice) -> Iterator[str]:
     count = steps["step"].n_unique()
     if count == 0:
         yield f"no steps are marked, so the recording is analysed as a whole. {advice.steps}"
+    elif run.stated.get("step_source") == "repetition":
+        yield (
+            f"no steps are marked, so {count:,} were inferred from the repeating sequence of work. "
+            f"What comes before the first is left out. {advice.steps}"
+        )
     elif count == 1:
         yield f"it has one step only, which may be warm-up or otherwise unusual. {advice.longer}"
     each = dict(steps.group_by("rank").len().iter_rows())
     short = [part.rank for part in run.ranks if each.get(part.rank, 0) < count]
-    if short and len(run.ranks) > 1:
+    if short and len(run.ranks) > 1 and run.stated.get("step_source") != "repetition":
         yield (
             f"some of its {counted(count, 'step')} are missing on {_named(short)}, so ranks cannot "
             "be compared there. Give every rank the same schedule."
+        )
+
+
+def _left_out(timeline: RunTimeline) -> Iterator[str]:
+    steps = timeline.steps
+    reasons = [
+        f"{'step' if len(numbers) == 1 else 'steps'} {ranges(numbers)}, {why}"
+        for numbers, why in (
+            (steps.incomplete, "where the profiler lost kernels"),
+            (
+                steps.disturbed,
+                "where the profiler's own work, such as a request for a buffer, held the device up",
+            ),
+        )
+        if numbers
+    ]
+    if reasons:
+        remedy = " Record fewer steps, after a warm-up, so that its buffers do not fill."
+        yield (
+            f"left out: {'; '.join(reasons)}. The figures are those of the other "
+            f"{counted(len(steps.numbers), 'step')}.{remedy * bool(steps.incomplete)}"
+        )
+
+
+def _clocks(timeline: RunTimeline) -> Iterator[str]:
+    clocks, ranks = timeline.clocks, timeline.steps.ranks
+    rates = np.abs(clocks.rates - np.quantile(clocks.rates, 0.5, method="lower") * (len(ranks) > 2))
+    if drifting := [ranks[member] for member in np.flatnonzero(rates >= LEAST_DRIFT)]:
+        yield (
+            f"the clock of {_named(drifting)} drifts by up to {rates.max() * 1e6:,.0f} ppm. That "
+            "is corrected from the collectives. Check the hosts' time service."
+        )
+    if (apart := int(np.ptp(clocks.offsets))) >= APART_NS:
+        yield (
+            f"by their clocks its ranks were recorded {duration(apart)} apart. Their steps agree, "
+            "so they are taken for one job with a wrong clock. If a file is left from another run, "
+            "remove it: who waits for whom is then wrong."
         )
 
 

@@ -87,12 +87,12 @@ class Replay:
         for cause in self.causes:
             if not cause.applies(fixed, float(won.mean())):
                 continue
-            if not self._differs(changed := cause.change(job.recorded)):
+            if not (self._differs(changed := cause.change(job.recorded)) or cause.is_final):
                 continue
-            alone = remaining = job.savings(changed)
+            alone = remaining = cause.savings(changed)
             if won.any() and alone.mean() >= LEAST_GAIN:
                 changed = cause.change(fixed)
-                remaining = job.savings(changed) - won
+                remaining = cause.savings(changed) - won
             # Time that an earlier cause explains is not claimed again.
             own = alone if cause.counts_alone else min(alone, remaining, key=np.sum)
             tried = Experiment(cause, float(alone.mean()), float(remaining.mean()), own)
@@ -102,6 +102,8 @@ class Replay:
                 fixed, won = changed, won + remaining
                 done = [replace(e, remaining=0) if cause.includes(e.cause) else e for e in done]
             done.append(tried)
+            if cause.is_final:
+                break
         return done, float(won.mean())
 
     def _differs(self, state: State) -> bool:

@@ -53,7 +53,7 @@ def what_if(
     state = job.recorded
     unwanted = {without} if isinstance(without, str) else set(without)
     # A straggler is chosen with `like_others`, and a kind can have several causes.
-    removable = [cause for cause in found.causes if cause.kind != "straggler"]
+    removable = [cause for cause in found.causes if cause.kind not in ("straggler", "startup")]
     known = dict.fromkeys(word for c in removable for word in (c.kind, c.name) if word)
     if unknown := unwanted - known.keys():
         raise UsageError(f"without takes {listed(known, 50)}, not {min(unknown)!r}")

@@ -33,6 +33,8 @@ def _finding(tried: Experiment, facts: Evidence) -> Finding:
             f"another {units.duration(step * gain)} of today's {units.duration(step)}. Alone it "
             f"saves {tried.alone:.0%}, partly by hiding those causes."
         )
+    members = draft.members or [cause.member or 0] * (cause.member is not None)
+    ranks = [job.ranks[member] for member in members]
     bound = job.doubt or draft.bound
     low, high = (None, None) if bound else tried.interval
     caveat = " ".join(filter(None, [bound and f"The gain is a bound: {bound}.", cause.caveat]))
@@ -48,7 +50,8 @@ def _finding(tried: Experiment, facts: Evidence) -> Finding:
         gain_low=low,
         gain_high=high,
         caveat=caveat if caveat and draft.predicts else None,
-        rank=None if cause.member is None else job.ranks[cause.member],
+        rank=ranks[0] if len(members) == 1 else None,
+        ranks=tuple(rank for rank in ranks if rank is not None),
         stage=cause.stage,
         section="replay",
         window_ns=(draft.window.start, draft.window.end),

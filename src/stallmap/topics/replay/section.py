@@ -73,7 +73,7 @@ def _stats(found: Replay) -> Iterator[Stat]:
             units.duration(wait),
             f"beside {units.duration(transfer)} of transfer",
         )
-        offsets = job.timeline.offsets[job.timeline.tied]
+        offsets = job.timeline.clocks.offsets[job.timeline.clocks.tied]
         yield Stat("Clock skew", units.duration(int(np.ptp(offsets))), "corrected, between ranks")
 
 
@@ -87,7 +87,7 @@ def _notes(job: Job) -> Iterator[Text]:
             "That is not counted as communication: it usually means that ranks are short of cores.",
             "warning",
         )
-    if not (tied := job.timeline.tied).all():
+    if not (tied := job.timeline.clocks.tied).all():
         yield Text(
             f"No matched collective ties {units.counted(int((~tied).sum()), 'rank')} to the "
             "first. They are lined up by the start of their first step.",

@@ -1,15 +1,14 @@
 """Real runs of strategies over the measured items, with the loader's own machinery."""
 
-import fcntl
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from stallmap.io.scratch import temporary_folder
 from stallmap.model.errors import OutputError
 from stallmap.tune.arrays import Array
 from stallmap.tune.loading import batches
@@ -27,30 +26,18 @@ from stallmap.tune.steps import Recipe
 
 SHORTEST_TRIAL_NS = 120e6
 """A quicker pass is repeated for this long, and the trial is the mean of its passes."""
-_PREFIX = ".stallmap-trials-"
 
 
 @contextmanager
 def scratch_folder(parent: str | None) -> Iterator[Path]:
-    """Locked while it is in use, so that a later search can tell one that a kill left behind."""
     parent = parent or tempfile.gettempdir()
-    try:
-        os.makedirs(parent, exist_ok=True)
-        for old in Path(parent).glob(f"{_PREFIX}*"):
-            with suppress(OSError), (old / "lock").open("r+") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(old)
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-    except OSError as error:
-        raise OutputError(f"cannot write into {parent}: {error.strerror}") from error
-    with (folder / "new").open("w") as lock:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            os.rename(folder / "new", folder / "lock")
+    with ExitStack() as stack:
         try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            os.makedirs(parent, exist_ok=True)
+            folder = stack.enter_context(temporary_folder(parent))
+        except OSError as error:
+            raise OutputError(f"cannot write into {parent}: {error.strerror}") from error
+        yield folder
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def read_cpu_use(source: Source, context: Context) -> Reading:
     stamps = (pl.Series(use.time_stamp, dtype=pl.Float64) * NS_PER["ms"]).cast(
         pl.Int64, strict=False
     )
-    time = pl.lit(stamps).gather(pl.col("sample"), null_on_oob=True)
+    time = pl.lit(stamps).gather(pl.when(pl.col("sample") < len(stamps)).then("sample"))
     cores = rows.series("cpu_count", [use.cpu_processor_num], "cores")
     counters = pl.concat([pl.concat(gauges).with_columns(time_ns=time), cores])
     return Reading(source=source.path, tables={"counters": counters}, part="cpu")

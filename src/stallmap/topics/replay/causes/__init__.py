@@ -5,6 +5,7 @@ time that the earlier ones leave.
 """
 
 CAUSES = (
+    "cold_start:ColdStart",
     "loader:Loader",
     "pause:Pause",
     "straggler:Straggler",

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from stallmap.model.statistics import Floats
 from stallmap.topics.replay.evidence import Evidence, Window
 from stallmap.topics.replay.job.job import Job, State
 from stallmap.topics.replay.job.phases import Phases
@@ -26,6 +27,8 @@ class Draft(NamedTuple):
     bound: str | None = None
     """Why the gain may not be reached."""
     predicts: bool = True
+    members: Sequence[int] = ()
+    """Those at fault, the worst first, if not only `Cause.member`."""
 
 
 class Cause(ABC):
@@ -36,6 +39,8 @@ class Cause(ABC):
     caveat: ClassVar[str | None] = None
     counts_alone: ClassVar[bool] = False
     """Its gain includes time that earlier causes explain too."""
+    is_final: ClassVar[bool] = False
+    """Where it applies, the recording says nothing of later causes."""
 
     def __init__(self, job: Job, phases: Phases) -> None:
         self.job, self.phases = job, phases
@@ -48,6 +53,10 @@ class Cause(ABC):
 
     @abstractmethod
     def describe(self, facts: Evidence) -> Draft: ...
+
+    def savings(self, state: State) -> Floats:
+        """What the changed job saves in each step."""
+        return self.job.savings(state)
 
     @property
     def least(self) -> float:

@@ -77,6 +77,7 @@ class Imbalance(Cause):
             "bucketing batch_sampler), or pack sequences to a fixed number of tokens. If the "
             "batches are equal already, the ranks compete for cores or devices.",
             window=facts.step_window(int(slowest[step]), step),
+            members=slow[np.argsort(-means[slow])].tolist() if lasting else (),
         )
 
     def _of_pipeline(self, facts: Evidence) -> Draft:

@@ -29,6 +29,8 @@ class Launch(Cause):
             pl.col("device").is_not_null(), pl.col("kind") == "compute"
         )
         length, count = kernels["duration_ns"].to_numpy(), max(kernels.height, 1)
+        # Where the others wait for one rank, its host is the one to speed up.
+        worst = arrivals.latecomer(job) and arrivals.by_rank(job)["member"][0] == member
         return Draft(
             "The host launches kernels too slowly to keep the device busy, which costs",
             [
@@ -41,4 +43,5 @@ class Launch(Cause):
             advice='Use torch.compile(mode="reduce-overhead") or CUDA graphs, the optimizer\'s '
             "fused=True, or a larger batch_size.",
             window=window,
+            members=[member] if worst else (),
         )

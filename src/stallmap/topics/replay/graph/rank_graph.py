@@ -27,10 +27,10 @@ class RankGraph:
     def __init__(self, trace: Trace, block_size: int | None = None) -> None:
         self.rank = rank = trace.memo(RankTimeline)
         self.work, self._steps = work, steps = rank.work, rank.steps
-        spans, waits, time = rank.spans, rank.waits, HostTime(rank)
+        waits, time = rank.waits, HostTime(rank)
         block_size = block_size or min(MOST_BLOCK_SIZE, len(work) // LEAST_BLOCKS + 1)
         self.blocks = Blocks(work, time.cuts, dependencies(work, steps), waits.awaited, block_size)
-        earliest = np.append(spans.start.min() if len(spans) else 0, steps.start[:1])
+        earliest = np.append(work.origin_ns, steps.start[:1])
         self._graph = graph = GraphBuilder(int(earliest.min()))
         self._added = self.blocks.add_to(graph, time)
         self.block_tasks, self._entries = self._added.own, self._added.entry

@@ -52,7 +52,7 @@ def by_rank(job: Job) -> pl.DataFrame:
             last=(pl.col("last") & shared).sum(),
         )
     )
-    clocks = {"offset_ns": job.timeline.offsets, "tied": job.timeline.tied}
+    clocks = {"offset_ns": job.timeline.clocks.offsets, "tied": job.timeline.clocks.tied}
     ranks = pl.DataFrame({"rank": job.ranks, **clocks})
     return (
         ranks.with_columns(member=pl.int_range(pl.len(), dtype=pl.Int32))

@@ -135,7 +135,9 @@ class Job:
         """The timeline's calls, with their tasks."""
         member = self.steps.members(calls)
         tasks = calls.select(pl.col("free", "gap", *_ENDS) + pl.Series(self.first_task[member]))
-        free_at = self.tasks["end_ns"].gather(tasks["free"]) - self.timeline.zero[member]
+        free_at = self.timeline.clocks.aligned(
+            self.tasks["end_ns"].gather(tasks["free"]).to_numpy(), member
+        )
         return self.timeline.calls.hstack(tasks).with_columns(free_at=free_at)
 
     def _join(self, links: pl.DataFrame, hidden: pl.DataFrame) -> None:
@@ -156,8 +158,8 @@ class Job:
         )
         self._lags = np.append(links["lag_ns"].to_numpy(), np.zeros(len(sources) - len(source)))
         recorded = np.zeros(len(self.kind) + number.max(initial=NONE) + 1)
-        recorded[: len(self.kind)] = (
-            self.tasks["end_ns"].to_numpy() - self.timeline.zero[self.member]
+        recorded[: len(self.kind)] = self.timeline.clocks.aligned(
+            self.tasks["end_ns"].to_numpy(), self.member
         )
         recorded[meeting] = met["latest"].to_numpy()
         self._graph = Graph(sources, self._targets, recorded)
