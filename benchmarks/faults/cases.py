@@ -1,60 +1,57 @@
-"""Each planted fault, with the job that has it and the twin that does not."""
+"""Each fault, with the job that has it and the twin that has the advised fix."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
-
-from benchmarks.faults.job import Job
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    kind: str
-    rank: int | None
+class Case(NamedTuple):
+    job: str
     twin: str
-    """The name of the same job after the fix."""
+    cause: str
+    function: str | None = None
+    """Where the script's own code is at fault."""
+    rank: int | None = None
 
 
-JOBS: dict[str, Job] = {}
-"""Every run, by the name of its folder."""
-
-
-def _group(ranks: int, style: Any) -> Iterator[Case]:
-    base = Job(ranks=ranks, style=style)
-    last = ranks - 1
-
-    def run(name: str, **settings: Any) -> str:
-        JOBS[name := f"{ranks}-{style}-{name}"] = replace(base, **settings)
-        return name
-
-    def fault(name: str, kind: str, rank: int | None, twin: str, **settings: Any) -> Case:
-        return Case(run(name, only_rank=rank, **settings), kind, rank, twin)
-
-    healthy = run("healthy")
-    workers = run("workers", only_rank=last, load_ms=60, workers=2)
-    yield fault("input", "input", last, workers, load_ms=60)
-    yield fault("checkpoint", "pause", 0, healthy, checkpoint_ms=350)
-    yield fault("stall", "pause", last, healthy, stall_ms=200)
-    if style == "ddp":
-        frozen = run("frozen", only_rank=ranks // 2, collect=True)
-        yield fault("garbage", "pause", ranks // 2, frozen, collect=True, frozen_heap=False)
-    if ranks == 1:
-        return
-    yield fault("straggler", "straggler", ranks // 2, healthy, slowdown=1.4)
-    yield fault("imbalance", "imbalance", None, healthy, length_spread=0.4)
-    yield fault("communication", "communication", None, healthy, table_mb=128 // ranks)
-    if style == "ddp":
-        yield fault("input-everywhere", "input", None, healthy, load_ms=35)
-        yield fault("big-batch", "straggler", 0, healthy, micro_batches=2)
+def _with(
+    job: str, fix: str, cause: str, function: str | None = None, rank: int | None = None
+) -> Case:
+    return Case(job, f"{job}+{fix}", cause, function, rank)
 
 
 CASES = [
-    case
-    for ranks, style in ((1, "ddp"), (2, "ddp"), (4, "ddp"), (4, "plain"))
-    for case in _group(ranks, style)
+    _with("plain+images", "workers", "loader", "decode_image"),
+    _with("plain+documents", "workers", "loader", "hash_words"),
+    _with("plain+short-epochs", "persist", "worker_restart"),
+    Case("plain+made-in-loop", "plain", "host_code", "make_batch"),
+    _with("plain+metrics", "rarely", "host_code", "log_metrics"),
+    _with("plain+logging", "rarely", "host_code", "dump_weights"),
+    Case("plain+deep+unfused", "plain+deep", "optimizer"),
+    Case("plain+deep+anomaly", "plain+deep", "anomaly_mode"),
+    _with("plain+checkpoint", "rarely", "checkpoint", "save_checkpoint"),
+    _with("plain+evaluation", "rarely", "evaluation", "evaluate"),
+    _with("plain+heap", "freeze", "garbage_collection"),
+    _with("plain+compile+varying", "dynamic", "recompile"),
+    _with("plain+compile+metrics", "rarely", "host_code", "log_metrics"),
+    Case("text+max-length", "text+by-length", "padding"),
+    _with("text+trainer+by-token", "workers", "loader", "pad_token_by_token"),
+    _with("text+trainer+logging", "rarely", "host_code", "dump_weights"),
+    _with("lit+images", "workers", "loader", "decode_image"),
+    _with("lit+evaluation", "rarely", "evaluation"),
+    _with("parallel+metrics", "rarely", "slow_rank", "log_metrics", 0),
+    Case("parallel+big-batch", "parallel", "slow_rank", None, 1),
+    Case("parallel+uneven", "parallel", "uneven_work"),
+    Case("parallel+threads", "parallel", "threads"),
+    _with("parallel+accumulate", "no-sync", "gradient_sync"),
+    _with("parallel+fsdp+accumulate", "no-sync", "gradient_sync"),
+    _with("parallel+fsdp+metrics", "rarely", "slow_rank", "log_metrics", 0),
 ]
-HOTSPOT = Case("1-ddp-attention", "hotspot", None, "1-ddp-healthy")
-"""One operator is slow in every call. That is no evidence of a fault, so it counts as healthy."""
-JOBS[HOTSPOT.name] = Job(attention_factor=2)
-HEALTHY = [name for name in JOBS if name not in {case.name for case in CASES}]
+HEALTHY = {
+    "plain": 8,
+    "plain+images+workers": 4,
+    "text": 4,
+    "text+trainer": 2,
+    "lit": 2,
+    "parallel": 7,
+    "parallel+fsdp": 3,
+}
+"""How often each is recorded. Every third recording is on a loaded machine."""

@@ -1,48 +1,68 @@
-"""Copy some of the lab's recordings into the tests and the demo. Run it as a module."""
+"""Copy some of the lab's recordings into the tests. Run it as a module."""
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
-from benchmarks.faults.cases import CASES, HOTSPOT
+from benchmarks.faults.cases import CASES
 from benchmarks.harness import ROOT, workspace
 
-_FAULTS = (
-    "1-ddp-garbage",
-    "2-ddp-input",
-    "2-ddp-checkpoint",
-    "2-ddp-straggler",
-    "2-ddp-communication",
-    "2-ddp-stall",
-    "2-ddp-imbalance",
-    "4-plain-imbalance",
+_JOBS = (
+    "plain+images",
+    "plain+short-epochs",
+    "plain+metrics",
+    "plain+checkpoint",
+    "plain+heap",
+    "lit+evaluation",
+    "text+max-length",
+    "parallel+big-batch",
+    "parallel+metrics",
 )
-KEPT = [case for case in CASES if case.name in _FAULTS]
-DEMO = "4-ddp-input"
+KEPT = [case for case in CASES if case.job in _JOBS]
+FOLDER = ROOT / "tests" / "replay" / "recordings"
 _PRIVATE = ("traceName", "host_name", "trace_id")
 
 
-def copy_scrubbed(recording: Path, target: Path, *, counters: bool = False) -> None:
-    """Every event is kept. The machine's name and paths, and the JSON's spaces, are not."""
+def copy_scrubbed(recording: Path, target: Path) -> None:
+    """Without the machine's name and paths, and without operators' parts and arguments."""
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(parents=True)
     for file in recording.glob("rank*.gz"):
         trace = json.loads(gzip.decompress(file.read_bytes()))
+        trace["traceEvents"] = _outermost(trace["traceEvents"])
         public = {key: value for key, value in trace.items() if key not in _PRIVATE}
-        text = json.dumps(public, separators=(",", ":"))
-        (target / file.name).write_bytes(gzip.compress(text.encode(), mtime=0))
-    if counters:
-        (file,) = recording.glob("counters.*")
-        shutil.copyfile(file, target / "counters.jsonl")
+        _write(target / file.name, json.dumps(public, separators=(",", ":")))
+    for file in recording.glob("rank*.probe.jsonl"):
+        text = re.sub(r'"/[^"]*/benchmarks/', '"benchmarks/', file.read_text())
+        _write(target / f"{file.name}.gz", text)
+
+
+def _outermost(events: list[dict]) -> list[dict]:
+    kept, busy_until = [], {}
+    spans = (event for event in events if event.get("ph") == "X")
+    for event in sorted(spans, key=lambda event: (event["ts"], -event["dur"])):
+        is_operator = event.get("cat") == "cpu_op" and not event["name"].startswith("c10d")
+        if is_operator and event["ts"] < busy_until.get(event["tid"], 0):
+            continue
+        if is_operator:
+            busy_until[event["tid"]] = event["ts"] + event["dur"]
+            event.pop("args", None)
+        kept.append(event)
+    return kept
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 def main() -> None:
     lab = workspace("faults")
-    for name in {name for case in (*KEPT, HOTSPOT) for name in (case.name, case.twin)}:
-        copy_scrubbed(lab / name, ROOT / "tests" / "fixtures" / "faults" / name)
-    demo = ROOT / "src" / "stallmap" / "demo_data" / "slow-loader"
-    copy_scrubbed(lab / DEMO, demo, counters=True)
+    for case in KEPT:
+        copy_scrubbed(lab / case.job, FOLDER / case.job)
+    gains = {case.job: round(float((lab / f"{case.job}.gain").read_text()), 3) for case in KEPT}
+    (FOLDER / "gains.json").write_text(json.dumps(gains, indent=1) + "\n")
 
 
 if __name__ == "__main__":

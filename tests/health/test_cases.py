@@ -63,7 +63,8 @@ def test_a_file_left_from_another_day_is_another_run():
 @pytest.mark.parametrize("name", ["backlog_wrong_rank", "backlog_wrong_rank_control"])
 def test_work_from_before_the_recording_is_charged_to_no_rank(name):
     report = report_of(name)
-    assert ({finding.rank for finding in report.findings}, report.warnings) == ({1}, [])
+    assert ({finding.ranks for finding in report.findings}, report.warnings) == ({(1,)}, [])
+    assert report.findings[0].rank == 1
 
 
 def test_a_log_that_stops_early_says_so(tmp_path):

@@ -104,7 +104,7 @@ def test_damage_never_changes_the_verdict_in_silence(path, name, seed):
 JOBS = [
     *(
         TESTS / "fixtures/faults" / name
-        for name in ("2-ddp-straggler", "2-ddp-input", "4-plain-imbalance")
+        for name in ("2-ddp-straggler", "2-ddp-input", "2-ddp-imbalance")
     ),
     TESTS / "fixtures/kineto/ddp_2ranks",
     CORPUS / "kineto/hta_two_ranks",

@@ -25,7 +25,7 @@ def gpu_job(
                 job.upload(upload)
             for number in range(layers):
                 factor = slow(step) if callable(slow) else slow
-                job.kernel("ampere_sgemm_128x64_nn", layer * factor, dispatch)
+                job.kernel("gemm", layer * factor, dispatch)
                 if convert:
                     job.kernel("cudnn::nchwToNhwcKernel", convert)
                 if items:
@@ -107,14 +107,22 @@ CASES = {
     "gloo: pause on all ranks": (cpu_job, {}, {"pauses": every_fourth(90)}, "pause", None),
     "gloo: pause in every other step": (cpu_job, {}, {"pauses": [60, 0] * 4}, "pause", None),
 }  # fmt: skip
+FIXED = {"checkpoint": {"pauses": every_fourth(9)}, "host code": {"host": 8}}
+"""Work that users want is thinned, and not removed."""
+
+
+def diagnosed(job, folder):
+    """Without the 20 ms of unrecorded code that every CPU job here has, for waits to hide in."""
+    found = stallmap.diagnose(job.save(folder))
+    return [f for f in found if not f.title.startswith("Code outside the model")]
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_planted_cause_comes_first_with_its_twins_gain(case, tmp_path):
     build, base, fault, kind, rank = CASES[case]
-    faulty, twin = build(**{**base, **fault}), build(**base)
+    faulty, twin = build(**{**base, **fault}), build(**base | FIXED.get(case, {}))
 
-    first, *others = stallmap.diagnose(faulty.save(tmp_path))
+    first, *others = diagnosed(faulty, tmp_path)
 
     assert (first.kind, first.rank) == (kind, rank)
     assert first.gain == pytest.approx(1 - twin.step_ms / faulty.step_ms, abs=0.03)
@@ -137,7 +145,7 @@ def test_the_planted_cause_comes_first_with_its_twins_gain(case, tmp_path):
     ids=["one GPU", "wrong clocks", "overlap", "warm-up", "gloo", "gloo overlap", "noise"],
 )
 def test_a_healthy_run_gets_nothing(job, tmp_path):
-    assert stallmap.diagnose(job().save(tmp_path)) == []
+    assert diagnosed(job(), tmp_path) == []
 
 
 def test_waits_are_inferred_where_the_trace_has_no_synchronising_calls(tmp_path):
@@ -154,12 +162,12 @@ def test_waits_are_inferred_where_the_trace_has_no_synchronising_calls(tmp_path)
 def test_host_code_in_a_recording_without_steps_is_named_and_has_no_gain(tmp_path):
     job = Cluster()
     job.kernel("fill", 1)
-    job.work("cudaMalloc", 900, "cuda_runtime")
+    job.work("aten::sort", 900)
     job.kernel("gemm", 10)
     (finding,) = stallmap.diagnose(job.save(tmp_path))
     assert (finding.kind, finding.gain) == ("hotspot", None)
     assert "may be set-up" in finding.evidence[0]
-    assert "cudaMalloc" in finding.evidence[1]
+    assert "aten::sort" in finding.title
 
 
 def test_tensorflows_wait_for_data_counts_on_any_thread_and_a_prefetchers_does_not(tmp_path):
@@ -179,7 +187,7 @@ def test_tensorflows_wait_for_data_counts_on_any_thread_and_a_prefetchers_does_n
 
 def test_two_faults_are_both_found_and_the_larger_comes_first(tmp_path):
     job = cpu_job(load=0.05 + 30 * RANK_2, reduce=15)
-    found = stallmap.diagnose(job.save(tmp_path))
+    found = diagnosed(job, tmp_path)
     assert [(f.kind, f.rank) for f in found] == [("input", 2), ("communication", None)]
 
 
@@ -248,4 +256,58 @@ def test_many_tiny_messages_are_worth_fusing(tmp_path):
 def test_two_ranks_that_take_turns_at_long_batches_have_no_pause(tmp_path):
     job = cpu_job(ranks=2, slow=lambda step: np.roll([0.5, 1.5], step), pauses=[0] * 15)
 
-    assert [finding.kind for finding in stallmap.diagnose(job.save(tmp_path))] == ["imbalance"]
+    assert [finding.kind for finding in diagnosed(job, tmp_path)] == ["imbalance"]
+
+
+def test_a_large_idle_share_without_a_device_is_a_finding(tmp_path):
+    (finding,) = stallmap.diagnose(cpu_job(ranks=1).save(tmp_path))
+    assert (finding.cause, finding.gain) == ("host_code", pytest.approx(0.9 * 20 / 51, abs=0.02))
+
+
+def test_steps_in_which_the_same_work_is_slower_are_no_pause(tmp_path):
+    assert diagnosed(cpu_job(ranks=1, slow=lambda step: 1 + 3 * (step % 4 == 2)), tmp_path) == []
+
+
+def test_gradients_that_are_reduced_after_every_micro_batch(tmp_path):
+    def job(every_time):
+        cluster = Cluster(2)
+        for _ in range(4):
+            with cluster.step():
+                for micro in range(4):
+                    with cluster.range("DistributedDataParallel.forward"):
+                        cluster.kernel("gemm", 5)
+                    if every_time or micro == 3:
+                        with cluster.range("nccl:all_reduce"):
+                            cluster.all_reduce(4)
+                cluster.item()
+        return cluster
+
+    first = stallmap.diagnose(job(True).save(tmp_path / "faulty"))[0]
+    assert (first.cause, "no_sync()" in first.advice) == ("gradient_sync", True)
+    assert first.gain == pytest.approx(1 - job(False).step_ms / job(True).step_ms, abs=0.01)
+    assert stallmap.diagnose(job(False).save(tmp_path / "fixed"))[0].cause == "exposed"
+
+
+@pytest.mark.parametrize(
+    ("sign", "advised", "not_advised"),
+    [
+        ("FSDP::all_gather", "set_modules_to_forward_prefetch", "HYBRID_SHARD"),
+        ("FullyShardedDataParallel.forward", "forward_prefetch=True", "fully_shard"),
+    ],
+)
+def test_advice_is_for_the_generation_of_fsdp_in_use(sign, advised, not_advised, tmp_path):
+    job = Cluster(2)
+    for _ in range(3):
+        with job.step(), job.range(sign):
+            job.kernel("ncclDevKernel_AllGather_RING_LL", 10, together=True)
+            job.kernel("gemm", 10)
+            job.item()
+    (finding,) = stallmap.diagnose(job.save(tmp_path))
+    assert (advised in finding.advice, not_advised in finding.advice) == (True, False)
+
+
+def test_a_job_that_replays_graphs_is_not_told_to(tmp_path):
+    job = gpu_job(**SMALL, dispatch=0.05)
+    job.work("cudaGraphLaunch", 0.01, "cuda_runtime")
+    (finding,) = stallmap.diagnose(job.save(tmp_path))
+    assert (finding.cause, "reduce-overhead" in finding.advice) == ("launch", False)

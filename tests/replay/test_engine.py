@@ -118,7 +118,8 @@ def test_a_lost_collective_spoils_only_its_own_step(tmp_path):
                 job.kernel("gemm", np.array([5, 9]))
                 job.all_reduce(1)
             job.item()
-    job.events[0].remove(next(event for event in job.events[0] if "nccl" in event["name"]))
+    link = next(event for event in job.events[0] if "nccl" in event["name"])["args"]["correlation"]
+    job.events[0] = [e for e in job.events[0] if e["args"].get("correlation") != link]
     calls = replay(stallmap.load(job.save(tmp_path))).job.calls
     assert calls.filter(~pl.col("met"))["step"].to_list() == [0, 0, 0]
 
@@ -129,7 +130,7 @@ def test_without_steps_ranks_that_start_recording_apart_are_lined_up(tmp_path):
     job.events[1] = [event for event in job.events[1] if event["ts"] > 1_030_000]
     profile = stallmap.load(job.save(tmp_path))
     (finding, *_) = stallmap.diagnose(profile)
-    assert (finding.kind, finding.rank, finding.basis) == ("straggler", 2, "bound")
+    assert (finding.kind, finding.rank, finding.basis) == ("straggler", 2, "simulated")
     assert replay(profile).job.timeline.clocks.offsets.tolist() == [0, 0, 0]
 
 

@@ -124,7 +124,8 @@ def test_jax_and_tensorflow_traces_match(case):
     }
     devices = stallmap.build_report(profile).devices
     assert dict(devices.select("device", "busy_ns").iter_rows()) == busy
-    assert profile.steps["duration_ns"].to_list() == [ns(us) for us in values["step_markers_us"]]
+    marked = profile.steps.filter(profile.fact("step_source") != "repetition")
+    assert marked["duration_ns"].to_list() == [ns(us) for us in values["step_markers_us"]]
     on_host = profile.spans.filter(pl.col("device").is_null())
     assert on_host.height == values["processes"]["/host:CPU"]["complete_events"]
     streamed = sum(process.get("stream_events", 0) for process in values["processes"].values())

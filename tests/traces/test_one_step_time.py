@@ -54,8 +54,10 @@ def test_findings_sections_comms_and_compare_agree(path):
         assert waits == ({units.duration(wait)} if wait else set())
         for finding in report.findings:
             said = " ".join(finding.evidence)
-            assert finding.gain is None or units.duration(step) in said
-            assert finding.kind != "input" or f"waits {units.duration(wait)}" in said
+            assert (
+                finding.section != "replay" or finding.gain is None or units.duration(step) in said
+            )
+            assert finding.cause != "loader" or f"waits {units.duration(wait)}" in said
 
 
 def test_a_log_without_timestamps_has_one_step_time_too():

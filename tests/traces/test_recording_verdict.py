@@ -52,7 +52,7 @@ def test_a_job_without_a_gpu_is_not_told_to_record_kernels():
             {},
             ["no launch calls", "Activity.CPU"],
         ),
-        ([with_lost_kernels()], {}, ["20 kernel launches (87.0%) have no kernel"]),
+        ([with_lost_kernels()], {}, ["left out: step 0, where the profiler lost"]),
         (
             [healthy().label("ProfilerStep#3", 300, 400).kernel("b", 9 * MS, 10 * MS, (301, 302))],
             {},

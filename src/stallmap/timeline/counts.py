@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from stallmap.timeline.damage import launches_of
+from stallmap.timeline.host import ALLOCATOR
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.occupancy import Occupancy
 from stallmap.timeline.rank import RankTimeline
@@ -30,6 +31,9 @@ def count_links(
         "lost_outside": int((rank.steps.index(spans.start[launches_of(rank)[1]]) == NONE).sum()),
         "on_host": int(spans.on_host.sum()),
         "unrecognised": _unrecognised(rank.spans),
+        "allocator_ns": spans.union(spans.named(rank.host.driving, ALLOCATOR.search)).total,
+        "optimizer_ns": rank.activities["optimizer"].total,
+        "nan_checks": int(spans.named(rank.host.is_operator, "aten::_is_any_true".__eq__).sum()),
         "blocked_ns": blocked.total,
         "unexplained_ns": (blocked - explained).total,
         "stalled_ns": sum(occupied.stalled_ns() for occupied in processors),

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from stallmap.timeline.host import ALLOCATOR, PAUSES
 from stallmap.timeline.intervals import Intervals, Times
 from stallmap.timeline.rank import RankTimeline
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
@@ -11,8 +12,7 @@ from stallmap.timeline.work import SLACK_NS
 
 COLD = {
     "module loading": r"Module ?Load|LibraryLoad|Lazy Function Loading|Driver Compiler",
-    "compilation": r"dynamo_timed|^stallmap::compile|^_compile\.|^create_aot_dispatcher|"
-    r"^(?:backend_compile|XlaCompile|TpuCompiler::Compile)|^nvrtc",
+    "compilation": rf"{PAUSES['recompile']}|^(?:backend_compile|XlaCompile|nvrtc)",
     "autotuning": r"(?i)autotun(?:e|ing)(?!r\.run)|cudnnFind|miopenFind|benchmark_all_configs",
 }
 COLD_COLUMNS = {
@@ -20,8 +20,6 @@ COLD_COLUMNS = {
     for number, name in enumerate([*COLD, "first allocations", "first calls into the runtime"])
 }
 _PROFILER = re.compile(r"(?i)buffer request|flush|instrumentation|resource|cupti|profil")
-_ALLOCATES = re.compile(r"^(?:cuda|cu|hip)(?:Malloc|MemAlloc|HostAlloc|HostMalloc|HostRegister)")
-_FREES = re.compile(r"^(?:cuda|cu|hip)(?:Mem|Host)?Free")
 _LAUNCH = re.compile(r"Launch(?:Cooperative)?Kernel|GraphLaunch")
 _FIRST_USE_NS = 10_000_000
 """A call that takes this long once, beside an idle device, creates a context or loads code."""
@@ -58,7 +56,9 @@ def _cold_start(rank: RankTimeline, busy: Intervals) -> dict[str, Intervals]:
     spans = rank.spans
     host = spans.on_host & ~spans.is_frame
     found = {name: spans.named(host, re.compile(words).search) for name, words in COLD.items()}
-    allocates, frees = (spans.named(host, call.search) for call in (_ALLOCATES, _FREES))
+    allocator = spans.named(host, ALLOCATOR.search)
+    frees = spans.named(allocator, lambda name: "Free" in name)
+    allocates = allocator & ~frees
     # Memory that is freed again is allocated in every step. Freeing at exit does not count.
     last = spans.start[allocates].max(initial=0)
     found["first allocations"] = allocates & (

@@ -5,21 +5,41 @@ from functools import cached_property
 
 import numpy as np
 
+from stallmap.model import recording_format as labels
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays
 
-COLLECTION = re.compile(r"garbage.?collect|^gc$|\bgc[._ ]collect|built-in function collect>", re.I)
-# A bare "checkpoint" in an operator's name is activation checkpointing, which is ordinary work.
-SAVING = re.compile(
-    r"checkpoint.?sav|sav(e|ing).?(checkpoint|ckpt)|^torch\.save|serialization\.py.*: save$", re.I
+PAUSES = {
+    "evaluation": rf"^{labels.EVALUATION}$|^(?:eval|evaluate|evaluation|validate|validation)"
+    r"(?:_?(?:loop|step|epoch))?$|\.validation_step$",
+    # A bare "checkpoint" in an operator's name is activation checkpointing, which is ordinary work.
+    "checkpoint": r"checkpoint.?sav|sav(?:e|ing).?(?:checkpoint|ckpt)|^torch\.save"
+    r"|serialization\.py.*: save$",
+    "recompile": rf"^{labels.COMPILE}|dynamo_timed\)$|^_compile\.",
+    "worker_restart": f"^{labels.WORKER_START}$",
+    "garbage_collection": r"garbage.?collect|^gc$|\bgc[._ ]collect|built-in function collect>",
+}
+"""The names of ranges in which training stands still. Where they nest, the first counts."""
+MAKES_DATA = re.compile(
+    r"^aten::(?:rand\w*|normal_?|uniform_|random_|bernoulli|sort|argsort|unique\w*)$"
 )
+ALLOCATOR = re.compile(
+    r"^(?:cuda|cu|hip)(?:Malloc|MemAlloc|Host(?:Alloc|Malloc)|(?:Mem|Host)?Free)(?!\w*Async)"
+)
+_BACKWARD = re.compile(r"^autograd::|Backward")
+_LAYER = re.compile(
+    rf"{_BACKWARD.pattern}|Compiled|^aten::_?(?:linear|matmul|b?mm|addmm|conv|embedding|lstm|gru"
+    r"|scaled_dot|(?:layer|batch|group)_norm)"
+)
+_UPDATE = re.compile(r"^aten::_(?:fused|foreach)_")
+_LONG_OPERATOR_NS = 100_000
 
 
 class Host:
-    """The training thread, with any other threads that launch kernels, such as autograd's.
+    """The training thread, with any that launch kernels while it waits, such as autograd's.
 
-    Other threads are left out. A thread that prefetches batches is always in the loader, and
-    that costs nothing.
+    Other threads are left out. A thread that prefetches batches is always in the loader, or waits
+    for a stream of its own, and that costs nothing.
     """
 
     def __init__(self, spans: SpanArrays) -> None:
@@ -28,20 +48,25 @@ class Host:
 
     @cached_property
     def is_operator(self) -> Mask:
-        """Work on the host, as against labels, Python frames and waits."""
+        """Work on the host, as against labels, Python frames, waits and the profiler's own."""
         spans = self.spans
-        return spans.on_host & spans.of_kind("host", "compute") & ~spans.is_frame
+        own = ~spans.is_frame & ~spans.of_category("overhead")
+        return np.asarray(spans.on_host & spans.of_kind("host", "compute") & own)
 
     @cached_property
-    def is_optimizer(self) -> Mask:
-        ranges = self.spans.on_host & self.spans.of_kind("annotation")
-        return self.spans.named(ranges, lambda name: name.lower().startswith("optimizer"))
+    def is_model(self) -> Mask:
+        """The operators of a model, as against those of bookkeeping or of making data."""
+        spans, operators = self.spans, self.is_operator & self.driving
+        long = operators & (spans.end - spans.start >= _LONG_OPERATOR_NS)
+        return spans.named(operators, _LAYER.search) | (
+            long & ~spans.named(long, MAKES_DATA.search)
+        )
 
     @cached_property
     def training(self) -> Mask:
         """The spans of the thread with the step markers, or failing that the best sign of it."""
         spans = self.spans
-        signs = (spans.is_step, self.is_optimizer, spans.of_kind("launch"), self.is_operator)
+        signs = (spans.is_step, self._is_optimizer, spans.of_kind("launch"), self.is_operator)
         for sign in (*signs, spans.on_host):
             rows = np.flatnonzero(sign & spans.on_host)
             if len(rows):
@@ -55,32 +80,80 @@ class Host:
         spans = self.spans
         calls = spans.calls[(spans.calls != NONE) & ~spans.of_kind("memory")[spans.work]]
         lanes = np.flatnonzero(np.bincount(self._lane[calls[~self.training[calls]]]))
-        return [*map(self._on_lane, lanes.tolist()), self.training]
+        own = spans.start[calls[self.training[calls]]]
+        others = map(self._on_lane, lanes.tolist())
+        return [*(other for other in others if not self._runs_beside(other, own)), self.training]
 
     @cached_property
     def driving(self) -> Mask:
         return np.logical_or.reduce(self.threads)  # type: ignore[no-any-return]
 
     @cached_property
+    def pauses(self) -> dict[str, Intervals]:
+        """Each of `PAUSES`. None overlaps another."""
+        spans, found, claimed = self.spans, {}, Intervals.of()
+        named = spans.named(self.driving, re.compile("|".join(PAUSES.values()), re.I).search)
+        for name, words in PAUSES.items():
+            own = spans.named(named, re.compile(words, re.I).search) if named.any() else named
+            time = spans.union(own)
+            if name == "worker_restart" and time:
+                time |= self._loading_around(time)
+            found[name] = time - claimed
+            claimed |= time
+        return found
+
+    @cached_property
     def activities(self) -> dict[str, Intervals]:
         """When a driving thread was in each activity. Where they overlap, the first one counts."""
-        spans = self.spans
-        chosen = {
-            "sync": spans.of_kind("sync"),
-            "comm": spans.of_kind("comm"),
-            "optimizer": self.is_optimizer,
-            "launch": spans.of_kind("launch"),
-            "operators": self.is_operator,
-        }
-        named = spans.named(self.driving, lambda n: COLLECTION.search(n) or SAVING.search(n))
+        spans, paused = self.spans, Intervals.of()
+        for time in self.pauses.values():
+            paused |= time
         # TensorFlow asks for a batch on a thread of its pool, while the training thread waits.
         pooled = spans.named(spans.of_kind("input"), lambda name: "IteratorGetNext" in name)
-        pauses = spans.union(named)
         return {
-            "input": spans.union((spans.of_kind("input") & self.driving) | pooled) - pauses,
-            "pause": pauses,
-            **{name: spans.union(mask & self.driving) for name, mask in chosen.items()},
+            "input": spans.union((spans.of_kind("input") & self.driving) | pooled) - paused,
+            "pause": paused,
+            "sync": spans.union(spans.of_kind("sync") & self.driving),
+            "comm": spans.union(spans.of_kind("comm") & self.driving),
+            "optimizer": self._updating(),
+            "launch": spans.union(spans.of_kind("launch") & self.driving),
+            "operators": spans.union(self.is_operator & self.driving),
         }
+
+    @cached_property
+    def _is_optimizer(self) -> Mask:
+        ranges = self.spans.on_host & self.spans.of_kind("annotation")
+        return self.spans.named(ranges, lambda name: name.lower().startswith("optimizer"))
+
+    def _updating(self) -> Intervals:
+        """The optimizer's ranges, without the forward and backward pass of a closure in them."""
+        spans, operators = self.spans, self.is_operator & self.driving
+        ranges = spans.union(self._is_optimizer & self.driving)
+        if not ranges:
+            return ranges
+        passes = spans.named(operators, _BACKWARD.search)
+        if not passes.any() and spans.named(operators, _UPDATE.search).any():
+            passes = spans.named(operators, _LAYER.search)
+        ends = np.append(0, np.sort(spans.end[passes], kind="stable"))
+        last = ends[np.searchsorted(ends, ranges.ends, side="right") - 1]
+        return Intervals.of(np.maximum(ranges.starts, last), ranges.ends)
+
+    def _loading_around(self, starting: Intervals) -> Intervals:
+        """The wait in which the old workers stop, and that for the first batch of the new."""
+        spans = self.spans
+        rows = np.flatnonzero(spans.of_kind("input") & self.driving)
+        rows = rows[np.argsort(spans.start[rows], kind="stable")]
+        following = np.searchsorted(spans.start[rows], starting.ends)
+        beside = np.append(following - 1, following)
+        return spans.union(rows[beside[(beside >= 0) & (beside < len(rows))]])
+
+    def _runs_beside(self, thread: Mask, launches: np.ndarray) -> bool:
+        """Whether the training thread goes on launching while this one is busy."""
+        if len(launches) < 2:
+            return False
+        busy = self.spans.union(thread & ~self.spans.is_frame & ~self.spans.of_kind("annotation"))
+        meanwhile = np.count_nonzero(busy.within(launches, launches + 1))
+        return bool(2 * meanwhile * np.ptp(launches).astype(float) > len(launches) * busy.total)
 
     def _on_lane(self, lane: int) -> Mask:
         return self.spans.on_host & (self._lane == lane)  # type: ignore[no-any-return]

@@ -67,6 +67,22 @@ def without_impossible(calls: pl.DataFrame) -> pl.DataFrame:
     return calls.with_columns(meeting=pl.when(sound).then("meeting")).drop("wrong")
 
 
+def with_exchanges(calls: pl.DataFrame) -> pl.DataFrame:
+    """Batched sends and receives name no peer. On aligned clocks, partners end together."""
+    open_ = pl.col("meeting").is_null() & (pl.col("op") == "send_recv") & (pl.col("step") >= 0)
+    loose = calls.with_row_index("row").filter(open_).sort("end", "row")
+    if loose.is_empty():
+        return calls.with_columns(exchange=False)
+    apart = pl.col("end").diff().fill_null(0) > TOLERANCE_NS
+    loose = loose.with_columns(cluster=apart.cum_sum().cast(pl.Int64))
+    sound = (pl.len() > 1) & (pl.col("member").n_unique() == pl.len())
+    sound &= pl.col("start").max() <= pl.col("end").min()
+    paired = loose.filter(sound.over("cluster"))
+    first = calls.select(pl.col("meeting").max().fill_null(0) + 1).item()
+    meeting = calls["meeting"].clone().scatter(paired["row"], paired["cluster"] + first)
+    return calls.with_columns(meeting, exchange=meeting.is_not_null() & open_)
+
+
 def _with_peers(calls: pl.DataFrame) -> pl.DataFrame:
     """Where only two ranks of a group send or receive, each is the other's peer."""
     rank = pl.col("rank").filter(POINT_TO_POINT)

@@ -11,6 +11,7 @@ from stallmap.timeline.clocks import Clocks
 from stallmap.timeline.matching import (
     MAY_LEAVE_EARLY,
     POINT_TO_POINT,
+    with_exchanges,
     with_meetings,
     without_impossible,
 )
@@ -33,7 +34,9 @@ class RunTimeline:
             calls, steps.start_ns[:, 0], np.median(steps.end_ns - steps.start_ns)
         )
         aligned = {n: clocks.aligned(calls[n].to_numpy(), member) for n in ("start", "end")}
-        self.calls = _split(without_impossible(calls.with_columns(**aligned)), self.world_size)
+        self.calls = _split(
+            with_exchanges(without_impossible(calls.with_columns(**aligned))), self.world_size
+        )
         """With `wait_ns` and `transfer_ns`, and whether it was `last` and saw its `whole` group."""
         self.lengths = steps.lengths(clocks)
         self.steady_lengths = self.lengths[len(steps.warm_up) :].astype(np.float64)
@@ -42,6 +45,10 @@ class RunTimeline:
     def step_ns(self) -> float:
         """The step time that every figure refers to. Without steps, the recording's length."""
         return float(self.steady_lengths.mean())
+
+    def total(self, count: str) -> int:
+        """One of the reducer's `counts`, over all ranks."""
+        return int(self.tables["counts"][count].sum())
 
     def offset_of(self, rank: int | None) -> int:
         """How far its clock is ahead, where collectives tell."""
@@ -102,7 +109,11 @@ def _numbered_alike(tables: Reduced) -> Reduced:
 def _split(calls: pl.DataFrame, world_size: int) -> pl.DataFrame:
     """A call waits until the last rank has arrived. The rest of it is the transfer."""
     start, end, latest, met = (pl.col(name) for name in ("start", "end", "latest", "met"))
-    size = pl.when(POINT_TO_POINT).then(2).otherwise(pl.col("group_size").fill_null(world_size))
+    size = (
+        pl.when(POINT_TO_POINT | pl.col("exchange"))
+        .then(2)
+        .otherwise(pl.col("group_size").fill_null(world_size))
+    )
     calls = calls.with_columns(met=pl.col("meeting").is_not_null()).with_columns(
         latest=pl.when(met).then(start.max().over("meeting")),
         whole=(met & (pl.len().over("meeting") >= size)) | (pl.col("group_size") == 1),

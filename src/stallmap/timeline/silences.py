@@ -31,7 +31,9 @@ def until_drained(host: Host, work: Work, known: Intervals) -> Found:
     issued, drained = work.issued[order], np.maximum.accumulate(work.end[order])
     last = np.maximum.accumulate(np.where(work.end[order] == drained, np.arange(len(order)), 0))
     idle = np.append(issued[1:] >= drained[:-1] - SLACK_NS, True)[: len(order)]
-    moments = np.flatnonzero(idle & (drained - issued >= WAKE_NS))
+    # A host that is just slower than its kernels also resumes as each ends. It has no queue.
+    queued = np.append(False, ~idle[:-1])[: len(order)]
+    moments = np.flatnonzero(idle & queued & (drained - issued >= WAKE_NS))
     end = drained[moments]
     moments = moments[(known | host.activities["input"]).within(end - SLACK_NS, end) == 0]
     if not (len(moments) and host.driving.any()):

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import polars as pl
 
+from stallmap.model.finding import Location
 from stallmap.timeline.groups import dense, sums
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Intervals
@@ -16,9 +17,14 @@ MOST_SITES = 40
 SCHEMA = pl.Schema({"site": pl.String, "name": pl.String, "idle_ns": pl.Int64})
 
 # PyTorch names a frame `path.py(12): function`, and JAX `$path.py:12 function`.
-_FRAME = re.compile(r"\$?(.+\.py|<(?:string|stdin|ipython)[^>]*>)(?:\(\d+\): |:\d+ )")
+_FRAME = re.compile(r"\$?(.+\.py|<(?:string|stdin|ipython)[^>]*>)[(:](\d+)(?:\):)? (.*)")
 _INSTALLED = re.compile(r"(?:site|dist)-packages/|/lib/python\d")
 _FRAMEWORKS = {"torch", "torchvision", "triton", "numpy", "PIL", "jax", "tensorflow", "stallmap"}
+
+
+def location_of(frame: str) -> Location | None:
+    match = _FRAME.match(frame)
+    return match and Location(match[1], int(match[2][:9]), match[3])
 
 
 def is_own_code(frame: str) -> bool:
@@ -41,7 +47,7 @@ class Sites:
         operators = host.driving & ~spans.is_frame & ~spans.is_step
         lines = spans.named(host.driving & spans.is_frame, is_own_code)
         self._layers = {
-            site: _Layer(spans, chosen, host.threads)
+            site: Layer(spans, chosen, host.threads)
             for site, chosen in (("operator", operators), ("line", lines))
             if chosen.any()
         }
@@ -54,7 +60,7 @@ class Sites:
         return pl.concat([pl.DataFrame(schema=SCHEMA), *frames])
 
 
-class _Layer:
+class Layer:
     """Spans that nest within each thread."""
 
     def __init__(self, spans: SpanArrays, chosen: Mask, threads: list[Mask]) -> None:

@@ -1,11 +1,14 @@
-"""Long times in which the host launches nothing, and neither waits nor does anything labelled."""
+"""Long times in which the host launches nothing, and neither waits nor does anything labelled.
+
+Without a device, they are the times in which it runs no operator of the model.
+"""
 
 import re
 
 import numpy as np
 
 from stallmap.model.tables.spans import UPLOAD
-from stallmap.timeline.host import Host
+from stallmap.timeline.host import MAKES_DATA, Host
 from stallmap.timeline.intervals import Intervals, Times
 from stallmap.timeline.span_arrays import Mask
 from stallmap.timeline.step_bounds import StepBounds
@@ -20,16 +23,22 @@ def find_stretches(
     host: Host, work: Work, steps: StepBounds, held: Intervals
 ) -> tuple[Intervals, Intervals]:
     """Those that look like a data loader without a label, and the rest."""
-    issued = work.issued[work.launched]
+    known = held | host.activities["input"] | host.activities["pause"]
+    issued, spans = work.issued[work.launched], host.spans
     if len(issued):
         issued = np.sort(np.concatenate([issued, steps.start[:1], steps.end[-1:]]))
     long = np.flatnonzero(np.diff(issued) >= STRETCH_NS)
-    known = held | host.activities["input"] | host.activities["pause"]
     # Stretches that touch stay apart, as each ends with its own launch.
     pieces = Intervals.of(issued[long] + 1, issued[long + 1]) - known
+    if not work.on_device and spans.of_category("cpu_op").any():
+        known |= spans.union(host.is_model) | host.activities["optimizer"] | host.activities["comm"]
+        pieces = Intervals.of(steps.start, steps.end) - known
     lasting = pieces.lengths >= STRETCH_NS
     start, end = pieces.starts[lasting], pieces.ends[lasting]
     fetch = _fetches(work, steps, end) & (not host.activities["input"])
+    if fetch.any():
+        making = spans.union(spans.named(host.is_operator & host.driving, MAKES_DATA.search))
+        fetch &= 2 * making.within(start, end) < end - start
     return Intervals(start[fetch], end[fetch]), Intervals(start[~fetch], end[~fetch])
 
 

@@ -1,6 +1,10 @@
 """`samples`: a row is one look at what a Python thread was running."""
 
+import re
+
 import polars as pl
+
+from stallmap.model.finding import Location
 
 TRAINING, WORKER = "training", "worker"
 """The values of `thread`."""
@@ -25,3 +29,8 @@ SCHEMA = pl.Schema(
 def frame_text(file: str, line: int, function: str) -> str:
     """One line of `stack`."""
     return f"{function} ({file}:{line})"
+
+
+def frame_of(text: str) -> Location | None:
+    match = re.fullmatch(r"(.*?) \((.*):(\d{1,9})\)", text)
+    return match and Location(match[2], int(match[3]), match[1])

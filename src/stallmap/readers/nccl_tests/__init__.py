@@ -104,8 +104,7 @@ def _reading(source: Source, sweep: Sweep, part: str | None) -> Reading:
 
 
 def _faults(sweep: Sweep, size: int | None) -> Iterator[str]:
-    if sweep.skipped:
-        yield f"{counted(sweep.skipped, 'result row')} cut off or damaged, and left out"
+    damaged = f"{counted(sweep.skipped, 'result row')} cut off or damaged, and left out"
     last = sweep.results[-1].bytes
     # A pasted table often lacks its footer, and is whole if it reaches its largest size.
     unfinished = sweep.skipped or last < 0.9 * (sweep.more_above or 0)
@@ -113,7 +112,9 @@ def _faults(sweep: Sweep, size: int | None) -> Iterator[str]:
         yield (
             f"it ends without its footer, after the row for {size_of(last)}: "
             "the test or its log was cut off, so larger sizes and the peak may be missing"
-        )
+        ) + f" ({damaged})" * bool(sweep.skipped)
+    elif sweep.skipped:
+        yield damaged
     if sweep.wrong:
         yield f"the test reports {counted(sweep.wrong, 'wrong value')}: its results were incorrect"
     if size == 1:

@@ -25,7 +25,7 @@ UNKNOWN = "unknown"
 
 # An operation comes before those whose names are part of its own.
 _OPS = {
-    "all_reduce": "allreduce",
+    "all_reduce": "allreduce|crossdevicereduce",
     "reduce_scatter": "reducescatter",
     "all_gather": "allgather",
     "all_to_all": "alltoall",

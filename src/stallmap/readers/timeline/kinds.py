@@ -12,6 +12,8 @@ from stallmap.readers.timeline.events import NONE, Events, Mask, Numbers, user_p
 COMM_KERNEL = re.compile(
     r"""(?<![a-z])(?:nccl|rccl|msccl)                     # but not "SrcClamp"
       | (?:dpsk::ep|deep_ep)::(?:internode|intranode)     # DeepSeek's expert parallelism
+      | cross_device_reduce|(?:one|two)_?shot_?all_?reduce  # vLLM and TensorRT-LLM
+      | multimem_all_|allreduce_fusion
       | ^%?(?:all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)  # XLA on TPUs
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -13,11 +13,13 @@ from stallmap.model.trace import Reduced
 from stallmap.timeline.run import as_laid_out
 from stallmap.topics.replay.causes import CAUSES
 from stallmap.topics.replay.causes.base import LEAST_GAIN, Cause
+from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.graph.rank_graph import rank_graph
 from stallmap.topics.replay.job.job import Job, State
 from stallmap.topics.replay.job.phases import Phases
 
 _OVERLAP = 0.005
+_OFTEN_NOISE = ("straggler", "imbalance")
 
 
 @dataclass(frozen=True)
@@ -30,30 +32,44 @@ class Experiment:
     savings: Floats
     """What makes up `gain`, step by step."""
 
-    @property
+    @cached_property
     def gain(self) -> float:
-        return float(np.clip(self.savings.mean(), 0, 1))
+        return float(np.clip(self.savings.mean() * self._unprofiled, 0, 1))
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """What the fix leaves uncertain, with the 95% margin of the steps and the replay's error.
+
+        The two are independent, so they add as squares. One step cannot show that a cost recurs.
+        """
+        gain, error = self.gain, self.cause.job.error
+        low, high = self.cause.reach(gain)
+        below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], self.margin) + error
+        return (0 if len(self.savings) < 2 else max(gain - below, 0)), min(gain + above, 1)
+
+    @cached_property
+    def margin(self) -> float:
+        """Of the saving over the step's length, in whole periods of the cost."""
+        steps, period = self.cause.job.recorded_steps, self.cause.period()
+        rest = self.savings - self.savings.mean() * steps / steps.mean()
+        if len(rest) >= 2 * period:
+            rest = rest[: len(rest) // period * period].reshape(-1, period).mean(axis=1)
+        return min(margin_of_mean(rest), float(np.abs(rest).max())) if len(rest) > 1 else 0
 
     @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval of the mean over steps, widened by the replay's error.
-
-        It stays within what single steps save. One step cannot show that a cost recurs at all.
-        """
-        each, error = self.savings, self.cause.job.error
-        low, high = 0.0, self.gain
-        if len(each) > 1:
-            margin = margin_of_mean(each)
-            low, high = np.clip([self.gain - margin, self.gain + margin], each.min(), each.max())
-        return max(float(low) - error, 0), min(float(high) + error, 1)
+    def _unprofiled(self) -> float:
+        """The same time is a larger share of a step that no profiler lengthens."""
+        overhead = 0 if self.cause.slowed_by_profiler else self.cause.facts.overhead_ns
+        return 1 / (1 - overhead / self.cause.job.timeline.step_ns)
 
     @property
     def stands_out(self) -> bool:
-        return min(self.alone, self.remaining) >= self.cause.least
+        clear = self.cause.kind not in _OFTEN_NOISE or self.gain > self.margin
+        return min(self.alone, self.remaining) >= self.cause.least and clear
 
     @property
     def is_shared(self) -> bool:
-        return self.alone - self.gain > _OVERLAP
+        return self.alone - float(self.savings.mean()) > _OVERLAP
 
     @property
     def label(self) -> str:
@@ -63,10 +79,10 @@ class Experiment:
 class Replay:
     """One run's job, with an experiment for each cause that it could have."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.phases = job, Phases(job)
+    def __init__(self, run: Profile, job: Job) -> None:
+        self.job, self.phases, self.facts = job, Phases(job), Evidence(run, job)
         self.causes: list[Cause] = [
-            pkgutil.resolve_name(f"{__package__}.causes.{name}")(job, self.phases)
+            pkgutil.resolve_name(f"{__package__}.causes.{name}")(self.facts, self.phases)
             for name in CAUSES
         ]
 
@@ -96,6 +112,8 @@ class Replay:
             # Time that an earlier cause explains is not claimed again.
             own = alone if cause.counts_alone else min(alone, remaining, key=np.sum)
             tried = Experiment(cause, float(alone.mean()), float(remaining.mean()), own)
+            if any(earlier.stands_out and earlier.cause.includes(cause) for earlier in done):
+                tried = replace(tried, remaining=0)
             if tried.stands_out:
                 if len(job.ranks) > 1:
                     cause.locate(tried.alone)
@@ -128,4 +146,4 @@ def replay_of(run: Profile, tables: Reduced) -> Replay | None:
     if (timeline := run.memo(as_laid_out)) is None:
         return None
     job = Job(tables, timeline)
-    return Replay(job) if 0 < job.replayed_steps.sum() < np.inf else None
+    return Replay(run, job) if 0 < job.replayed_steps.sum() < np.inf else None

@@ -1,6 +1,7 @@
 """What the writer of a finding has at hand."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,22 @@ import polars as pl
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.model.statistics import Floats
+from stallmap.model.tables.samples import TRAINING
+from stallmap.model.tables.settings import settings_of
+from stallmap.timeline.intervals import Intervals
+from stallmap.timeline.sites import location_of
 from stallmap.timeline.span_arrays import Mask
-from stallmap.topics.replay.graph.tasks import Task
+from stallmap.topics.replay.culprits import Culprit, sampled_culprit
+from stallmap.topics.replay.graph.tasks import DEVICE_WORK, Task
 from stallmap.topics.replay.job import arrivals
 from stallmap.topics.replay.job.activity import UNLABELLED, Activity, Detail
 from stallmap.topics.replay.job.job import Job
 
 _WORTH_NAMING = 0.1
+_LEAST_OVERHEAD = 0.03
+_MOST_AN_OPERATOR_NS = 10_000
+_TELLING = 0.4
+_MOST_LOADED = 4
 
 
 class Window(NamedTuple):
@@ -26,12 +36,90 @@ class Window(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
 class Evidence:
-    run: Profile
-    job: Job
-    detail: Detail
-    curves: pl.DataFrame
+    def __init__(self, run: Profile, job: Job) -> None:
+        self.run, self.job, self.detail = run, job, Detail(run, job)
+        self.settings = settings_of(run.facts)
+        self.on_device = bool(job.of_kind(*DEVICE_WORK).any())
+        self.curves = pl.DataFrame()
+        """What benchmarks beside the run measured."""
+
+    @cached_property
+    def overhead_ns(self) -> float:
+        """What the profiler adds to a step, where `record` measured that.
+
+        More than its operators could cost is the machine's drift, which slows all parts alike.
+        """
+        job, settings = self.job, self.settings
+        inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
+        if not (inside and outside):
+            return 0
+        operators = job.by_step(job.tasks["operators"].to_numpy(), job.of_kind(Task.HOST)).mean()
+        between = job.by_step(job.recorded.durations, job.of_kind(Task.HOST)).mean()
+        added = min(inside - outside, float(operators) * _MOST_AN_OPERATOR_NS, float(between) / 2)
+        return added if added >= _LEAST_OVERHEAD * inside else 0
+
+    def share(self, count: str) -> float:
+        """One of the timeline's counts of time, as a share of the recording."""
+        return self.job.timeline.total(count) / max(self.job.timeline.total("span_ns"), 1)
+
+    def has_span(self, pattern: str, member: int = 0) -> bool:
+        names = self.detail.spans(member)["name"].unique().cast(pl.String)
+        return bool(names.str.contains(pattern).any())
+
+    @cached_property
+    def sharding(self) -> str | None:
+        """`fsdp1`, `fsdp2` or `deepspeed`."""
+        if stated := self.settings.get("data_parallel"):
+            return None if stated == "ddp" else stated
+        signs = {"fsdp2": "^FSDP::", "fsdp1": r"^FullyShardedDataParallel\."}
+        return next((name for name, sign in signs.items() if self.has_span(sign)), None)
+
+    def samples(self, member: int, thread: str = TRAINING) -> pl.DataFrame:
+        rows = self.run.stored("samples").drop_nulls(["time_ns", "duration_ns"])
+        return rows.filter(pl.col("rank").eq_missing(self.job.ranks[member]), thread=thread)
+
+    def time_of(self, member: int, tasks: Mask) -> Intervals:
+        """When the host was in these tasks of the member."""
+        own = self.job.tasks.filter(
+            tasks & (self.job.member == member) & (self.job.kind < Task.COMPUTE)
+        )
+        return Intervals.of(own["start_ns"], own["end_ns"])
+
+    def shares_in(self, find: Callable[[int], Intervals]) -> Floats:
+        """For each task, the share of it that lies in the time found for its member.
+
+        In a big job the first few ranks stand for the rest, which are not loaded.
+        """
+        job = self.job
+        start, end = (job.tasks[name].to_numpy() for name in ("start_ns", "end_ns"))
+        shares, on_host = np.zeros(len(start)), (job.kind < Task.COMPUTE) & (job.step >= 0)
+        for member in range(min(len(job.ranks), _MOST_LOADED)):
+            own = on_host & (job.member == member)
+            shares[own] = find(member).within(start[own], end[own]) / (end - start)[own].clip(1)
+        for kind in np.unique(job.kind[on_host]) if len(job.ranks) > _MOST_LOADED else ():
+            alike = on_host & (job.kind == kind)
+            seen = alike & (job.member < _MOST_LOADED)
+            length = (end - start)[seen]
+            shares[alike & ~seen] = (shares[seen] * length).sum() / max(length.sum(), 1)
+        return shares
+
+    def sampled(self, member: int, tasks: Mask) -> Culprit | None:
+        return sampled_culprit(self.samples(member), self.time_of(member, tasks))
+
+    def culprit(self, member: int, tasks: Mask) -> Culprit | None:
+        """What filled these tasks: by the samples, else by the trace's stacks, else its ranges."""
+        if found := self.sampled(member, tasks):
+            return found
+        activity = self.detail.activity(member, tasks, 1)
+        total = max(sum(activity.names.values()), 1)
+        for times in (activity.lines, activity.names):
+            name = max(times, key=times.__getitem__, default=UNLABELLED)
+            if name != UNLABELLED and times[name] >= _TELLING * total:
+                place = location_of(name)
+                called = (place and place.function) or self.detail.as_called(member, name)
+                return Culprit(called, times[name] / total, place)
+        return None
 
     def each(self, ns: float) -> str:
         """A mean time a step."""

@@ -7,41 +7,58 @@ from stallmap.model.profile import Profile
 from stallmap.topics.replay.analysis import Experiment, replays
 from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.job import curve
-from stallmap.topics.replay.job.activity import Detail
 from stallmap.topics.replay.job.job import MOST_ERROR
 
 
 def findings(profile: Profile) -> list[Finding]:
     found = []
-    for run, replayed in replays(profile):
-        facts = Evidence(run, replayed.job, Detail(run, replayed.job), profile.memo(curve.curves))
-        found += [_finding(tried, facts) for tried in replayed.experiments if tried.stands_out]
+    for _, replayed in replays(profile):
+        facts = replayed.facts
+        facts.curves = profile.memo(curve.curves)
+        named: set[tuple[str, str | None]] = set()
+        for tried in (tried for tried in replayed.experiments if tried.stands_out):
+            finding = _finding(tried, facts)
+            place = finding.location and (finding.location.file, finding.location.function)
+            # What a labelled pause does just outside its label is no second finding.
+            if not (finding.cause == "host_code" and place in named):
+                found.append(finding)
+            if place and finding.kind == "pause":
+                named.add(place)
     return found
 
 
 def _finding(tried: Experiment, facts: Evidence) -> Finding:
-    job, cause, draft = facts.job, tried.cause, tried.cause.describe(facts)
+    job, cause, draft = facts.job, tried.cause, tried.cause.describe()
     step, gain = job.timeline.step_ns, tried.gain
+    saved = step * min(float(tried.savings.mean()), 1)
     whole = "the mean step" if job.steps.marked else "the recording"
     replayed = (
         f'In the replay "{tried.label}", {whole} goes from {units.duration(step)} to '
-        f"{units.duration(step * (1 - gain))}."
+        f"{units.duration(step - saved)}."
     )
     if tried.is_shared:
         replayed = (
             f'With the deeper causes in this report fixed, the replay "{tried.label}" saves '
-            f"another {units.duration(step * gain)} of today's {units.duration(step)}. Alone it "
+            f"another {units.duration(saved)} of today's {units.duration(step)}. Alone it "
             f"saves {tried.alone:.0%}, partly by hiding those causes."
+        )
+    if facts.overhead_ns and not cause.slowed_by_profiler:
+        replayed += (
+            f" The gain is of the {units.duration(step - facts.overhead_ns)} without the profiler."
         )
     members = draft.members or [cause.member or 0] * (cause.member is not None)
     ranks = [job.ranks[member] for member in members]
     bound = job.doubt or draft.bound
     low, high = (None, None) if bound else tried.interval
-    caveat = " ".join(filter(None, [bound and f"The gain is a bound: {bound}.", cause.caveat]))
+    caveat = " ".join(
+        filter(None, [bound and f"The gain is a bound: {bound}.", draft.caveat or cause.caveat])
+    )
+    amount = "up to " * bool(bound and draft.predicts) + f"{gain:.0%}"
     return Finding(
         kind=cause.kind,
         cause=draft.name or cause.name,
-        title=f"{draft.title} {'up to ' * bool(bound and draft.predicts)}{gain:.0%} of {whole}",
+        title=draft.title if draft.whole_title else f"{draft.title} {amount} of {whole}",
+        location=draft.culprit.location if draft.culprit else None,
         run=facts.run.runs[0],
         basis="bound" if bound else "simulated",
         evidence=tuple(filter(None, [*draft.evidence, replayed * draft.predicts])),
@@ -50,7 +67,7 @@ def _finding(tried: Experiment, facts: Evidence) -> Finding:
         gain_low=low,
         gain_high=high,
         caveat=caveat if caveat and draft.predicts else None,
-        rank=ranks[0] if len(members) == 1 else None,
+        rank=None if cause.member is None else job.ranks[cause.member],
         ranks=tuple(rank for rank in ranks if rank is not None),
         stage=cause.stage,
         section="replay",

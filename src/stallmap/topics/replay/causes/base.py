@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from stallmap.model.statistics import Floats
+from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import Evidence, Window
-from stallmap.topics.replay.job.job import Job, State
+from stallmap.topics.replay.job.job import State
 from stallmap.topics.replay.job.phases import Phases
 
 LEAST_GAIN = 0.05
 """Below this a fix is lost in the noise of a run, and is not reported."""
+THINNED = 0.1
+"""Work that users want is not removed. It runs this share as often, or takes this share as long."""
+THINNED_REACH = (0.75 / (1 - THINNED), 1 / (1 - THINNED))
+"""From a quarter of it left, to none."""
 EXPLAINS = 0.6
 """One rank or stage explains a loss where fixing it alone wins this share of the gain."""
 
 
 class Draft(NamedTuple):
-    """A finding's words. The title gets the gain for its end."""
+    """A finding's words. A title without a figure of its own gets the gain for its end."""
 
     title: str
     evidence: Sequence[str | None]
@@ -27,6 +32,9 @@ class Draft(NamedTuple):
     bound: str | None = None
     """Why the gain may not be reached."""
     predicts: bool = True
+    culprit: Culprit | None = None
+    whole_title: bool = False
+    caveat: str | None = None
     members: Sequence[int] = ()
     """Those at fault, the worst first, if not only `Cause.member`."""
 
@@ -37,13 +45,18 @@ class Cause(ABC):
     label: ClassVar[str]
     """The change, in the table of what-ifs."""
     caveat: ClassVar[str | None] = None
+    spread: tuple[float, float] = (1, 1)
+    """For `reach`, as factors."""
+    slowed_by_profiler: ClassVar[bool] = False
+    """Its time is that of many operators, each of which the profiler lengthens."""
     counts_alone: ClassVar[bool] = False
     """Its gain includes time that earlier causes explain too."""
     is_final: ClassVar[bool] = False
     """Where it applies, the recording says nothing of later causes."""
 
-    def __init__(self, job: Job, phases: Phases) -> None:
-        self.job, self.phases = job, phases
+    def __init__(self, facts: Evidence, phases: Phases) -> None:
+        self.facts, self.job, self.phases = facts, facts.job, phases
+        job = facts.job
         self.member: int | None = 0 if len(job.ranks) == 1 else None
         self.stage: int | None = None
 
@@ -52,11 +65,19 @@ class Cause(ABC):
         """The job without this cause."""
 
     @abstractmethod
-    def describe(self, facts: Evidence) -> Draft: ...
+    def describe(self) -> Draft: ...
 
     def savings(self, state: State) -> Floats:
         """What the changed job saves in each step."""
         return self.job.savings(state)
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        """What the real fix could gain at least and at most, apart from noise."""
+        return gain * self.spread[0], gain * self.spread[1]
+
+    def period(self) -> int:
+        """After how many steps its cost comes round again."""
+        return 1
 
     @property
     def least(self) -> float:
@@ -70,8 +91,8 @@ class Cause(ABC):
     def locate(self, gain: float) -> None:  # noqa: B027
         """In a job of several ranks, set `member` or `stage` if one explains the gain."""
 
-    def includes(self, earlier: "Cause") -> bool:
-        """Whether an earlier finding is only a part of this one."""
+    def includes(self, other: "Cause") -> bool:
+        """Whether another finding is only a part of this one."""
         return False
 
     @property

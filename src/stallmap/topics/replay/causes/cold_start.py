@@ -6,7 +6,6 @@ from stallmap.model import units
 from stallmap.model.statistics import Floats
 from stallmap.timeline.damage import COLD_COLUMNS
 from stallmap.topics.replay.causes.base import Cause, Draft
-from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.job.job import State
 
 MOSTLY = 0.3
@@ -28,7 +27,8 @@ class ColdStart(Cause):
     def savings(self, state: State) -> Floats:
         return np.full(len(self.job.steps.numbers), self._share)
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         steps = self.job.steps
         member = int(steps.steady("cold_ns").sum(axis=1).argmax())
         times = {name: steps.steady(key)[member].mean() for name, key in COLD_COLUMNS.items()}

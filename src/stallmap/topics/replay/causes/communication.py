@@ -14,10 +14,17 @@ from stallmap.topics.replay.job.job import State
 
 _MOST_UNSPLIT = 0.1
 _SHARDED = (
-    "Overlap it with computation (FSDP: forward_prefetch=True and backward_prefetch=BACKWARD_PRE; "
-    "Megatron: --overlap-param-gather and --overlap-grad-reduce), or shard within a host only "
-    "(HYBRID_SHARD)."
+    "Overlap it with computation (Megatron: --overlap-param-gather and --overlap-grad-reduce), or "
+    "keep each group within one host."
 )
+_BY_SHARDING = {
+    "fsdp1": "Overlap it with computation, or shard within a host only: `FSDP(model, "
+    "forward_prefetch=True, sharding_strategy=ShardingStrategy.HYBRID_SHARD)`.",
+    "fsdp2": "Gather the next layer while this one computes: "
+    "`layer.set_modules_to_forward_prefetch([next_layer])`. If memory allows, gather only once: "
+    "`fully_shard(layer, reshard_after_forward=False)`.",
+    "deepspeed": 'Overlap it with computation: `"zero_optimization": {"overlap_comm": true}`.',
+}
 _PIPELINE = (
     "Overlap the sends with computation: interleave stages (Megatron: "
     "--num-layers-per-virtual-pipeline-stage), or use more micro-batches a step."
@@ -36,6 +43,10 @@ _ADVICE = {
     "recv": _PIPELINE,
 }
 _OTHER = "Overlap it with computation (async_op=True), or send less, for example in bf16."
+_INFERENCE = (
+    "No backward pass is recorded, so these look like the all-reduces of tensor parallelism. Use "
+    "fewer GPUs for each copy of the model, and keep each copy within one host."
+)
 _FUSE = (
     "Send fewer, larger messages: flatten tensors that are ready together into one call (DDP: "
     "raise bucket_cap_mb; DeepSpeed: reduce_bucket_size)."
@@ -49,6 +60,7 @@ _REPAIR = (
 
 class Communication(Cause):
     kind, name, label = "communication", "exposed", "No time for transfers"
+    spread = (0.5, 1)
     caveat = "The gain assumes that all of it can be hidden or avoided."
 
     def change(self, state: State) -> State:
@@ -68,7 +80,8 @@ class Communication(Cause):
         durations[waking] = state.durations[waking]
         return state.lasting(durations)
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         job = facts.job
         operations = arrivals.by_operation(job)
         top = operations.row(0, named=True)
@@ -79,6 +92,12 @@ class Communication(Cause):
             top["calls"] >= arrivals.MANY_CALLS and 0 < (top["bytes"] or 0) <= arrivals.SMALL_BYTES
         )
         advice = _FUSE if small else _ADVICE.get(top["op"], _OTHER)
+        if advice == _SHARDED:
+            advice = _BY_SHARDING.get(facts.sharding or "", advice)
+        if top["op"] == "all_reduce" and not (
+            small or facts.has_span("^DistributedDataParallel|Backward")
+        ):
+            advice = _INFERENCE if facts.on_device else advice
         judged = curve.judge(job, facts.curves)
         if slow := bool(judged and judged.ratio >= curve.SLOW_RATIO):
             advice = f"{_REPAIR} Then: {advice[0].lower()}{advice[1:]}"

@@ -1,63 +1,135 @@
-"""The host launches nothing for long, and the device stands idle."""
+"""The host spends long in code that is not the model's, while the device or the model waits."""
 
 import re
+from functools import cached_property
 
-import numpy as np
-
-from stallmap.topics.replay.causes.base import Cause, Draft
-from stallmap.topics.replay.evidence import Evidence, described
+from stallmap.model import recording_format as labels
+from stallmap.model import units
+from stallmap.model.statistics import Floats
+from stallmap.timeline.span_arrays import Mask
+from stallmap.topics.replay.causes.base import (
+    LEAST_GAIN,
+    THINNED,
+    THINNED_REACH,
+    Cause,
+    Draft,
+)
+from stallmap.topics.replay.culprits import Culprit
+from stallmap.topics.replay.evidence import described
 from stallmap.topics.replay.graph.tasks import Task
-from stallmap.topics.replay.job.activity import UNLABELLED
 from stallmap.topics.replay.job.job import State
 
-_HOST_ADVICE = {
-    r"(?i)(cuda|hip)\w*(Malloc|Free|HostAlloc)": "Memory is allocated in the step. Set "
-    "PYTORCH_ALLOC_CONF=expandable_segments:True, and do not call torch.cuda.empty_cache().",
-    r"(?i)compile|dynamo|inductor|ModuleLoad": "Code is compiled in the step. Record after "
-    "warm-up, and if it goes on, find out why with TORCH_LOGS=recompiles.",
-    r"(?i)^optimizer": "Use the optimizer's fused=True or foreach=True.",
+_ADVICE = {
+    r"Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction": "The time is in the wrapper of "
+    "code that was compiled earlier. Replay it as a graph: `torch.compile(model, "
+    'mode="reduce-overhead")`.',
+    r"^aten::(?:rand|normal|uniform)": "The data is made on the host. Make it "
+    'on the device, as in `torch.randn(shape, device="cuda")`, or once before the loop.',
+    f"^{labels.CLIP_GRAD}|clip_grad": "Clip all gradients at once: "
+    "`torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)`.",
+    r"(?i)^optimizer": "The time is inside optimizer.step() and outside its operators: in hooks, "
+    "or "
+    "in an update on the host. `stallmap record` names the function.",
 }
-_OTHER_HOST = (
-    "Move that work out of the step, into the DataLoader's workers or onto the device, or do it "
-    "less often."
-)
 _MAYBE_SET_UP = " With no other step to compare, this may be set-up or compilation."
+_MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|collat|read|preproc")
 
 
 class HostCode(Cause):
-    kind, name, label = "hotspot", "host_code", "No long host code between launches"
+    kind, name, label = "hotspot", "host_code", "That host code ten times as fast, or as rare"
+    spread = THINNED_REACH
+    caveat = "The gain assumes that this code takes a tenth as long, or runs in every tenth step."
+
+    @cached_property
+    def _times(self) -> Floats:
+        return self.job.by_step(self.job.recorded.durations, self._tasks)
+
+    @cached_property
+    def _tasks(self) -> Mask:
+        return self.job.of_kind(Task.STRETCH)
+
+    @cached_property
+    def _worst(self) -> int:
+        return int(self._times.sum(axis=1).argmax())
+
+    @cached_property
+    def _culprit(self) -> Culprit | None:
+        if self._times[self._worst].mean() < LEAST_GAIN * self.job.timeline.step_ns:
+            return None
+        found = self.facts.culprit(self._worst, self._tasks)
+        return found if found and found.share >= 0.3 else None
 
     def change(self, state: State) -> State:
-        return self.job.without(state, Task.STRETCH)
+        share = self._culprit.share if self._culprit and self._culprit.location else 1
+        return self.job.scaled(state, self._tasks, 1 - share * (1 - THINNED))
 
-    def describe(self, facts: Evidence) -> Draft:
-        job = facts.job
-        times = job.by_step(job.recorded.durations, job.of_kind(Task.STRETCH))
-        member = int(times.sum(axis=1).argmax())
-        step = int(
-            np.argsort(times[member])[(np.count_nonzero(times[member] == 0) + times.shape[1]) // 2]
+    def describe(self) -> Draft:
+        facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
+        times, tasks = self._times[member], self._tasks & (job.member == self._worst)
+        names = described(facts.detail.activity(member, tasks, len(times)))
+        idle = "launches nothing" if facts.on_device else "runs no operator of the model"
+        lasting = (
+            f"For {facts.each(float(times.mean()))}, the host {idle} for a millisecond or more at "
+            "a time." + _MAYBE_SET_UP * (len(times) == 1)
         )
-        tasks = job.of_kind(Task.STRETCH) & (job.member == member) & (job.step == step)
-        activity = facts.detail.activity(member, tasks, 1)
-        top = max(activity.names, key=activity.names.__getitem__, default=UNLABELLED)
-        advice = next((a for name, a in _HOST_ADVICE.items() if re.search(name, top)), _OTHER_HOST)
-        names, once = described(activity), len(job.steps.numbers) == 1
-        when = f"In step {job.steps.numbers[step]} it" if job.steps.marked else "It"
         draft = Draft(
-            "Host code that leaves the device idle costs",
-            [
-                f"For {facts.each(float(times[member].mean()))}, the host launches nothing for a "
-                "millisecond or more at a time." + _MAYBE_SET_UP * once,
-                names and f"{when} is then in {names}.",
-            ],
-            advice=advice + " Record with with_stack=True to see the line." * (top == UNLABELLED),
+            "Host code that leaves the device idle costs"
+            if facts.on_device
+            else "Code outside the model costs",
+            [lasting, names and f"It is then in {names}."],
+            advice=advice_for(culprit, has_device=facts.on_device),
             window=facts.longest(tasks),
-            bound="some of that work may be needed",
+            culprit=culprit,
+            bound=None if culprit and culprit.location else "some of that work may be needed",
         )
+        if culprit:
+            time = float(times.mean()) * culprit.share
+            whole = "each step" if job.steps.marked else "the recording"
+            inside = f", mostly in `{culprit.callee}`" * bool(culprit.callee)
+            own = (
+                f"Of that, {units.duration(time)} is in "
+                f"`{units.shorten(culprit.name, 70)}`{inside}."
+            )
+            draft = draft._replace(
+                title=f"{culprit} takes {min(time / job.timeline.step_ns, 1):.0%} of {whole}"
+                + " on the host" * facts.on_device,
+                evidence=[lasting, own],
+                whole_title=True,
+            )
         if job.steps.marked:
             return draft
         return draft._replace(
-            title="The device waits for host code for",
+            title=draft.title if culprit else "The device waits for host code for",
             advice=f"Record a few marked steps after warm-up, to see if it recurs. {draft.advice}",
             predicts=False,
         )
+
+
+def advice_for(culprit: Culprit | None, *, has_device: bool) -> str:
+    if culprit is None:
+        return "Find the function with `stallmap record`, which samples Python stacks."
+    for pattern, advice in _ADVICE.items():
+        if any(re.search(pattern, name) for name in (culprit.name, culprit.callee or "")):
+            return (
+                advice
+                if has_device or "cuda" not in advice
+                else "Make the data once, before the loop."
+            )
+    if culprit.location is None:
+        return (
+            f"Move `{units.shorten(culprit.name, 70)}` out of the step, or onto the device. "
+            "`stallmap record` names the line that calls it."
+        )
+    if culprit.in_loop:
+        return (
+            "Run that line less often, as under `if step % 10 == 0:`, or move it out of the loop."
+        )
+    if _MAKES_BATCHES.search(culprit.name):
+        return (
+            f"Call `{culprit.name}` ahead of training, or from a Dataset in other processes: "
+            "`DataLoader(dataset, num_workers=2)`."
+        )
+    return (
+        f"Call it less often, as in `if step % 10 == 0: {culprit.name}(...)`, or replace its "
+        "Python loops with operations on whole tensors."
+    )

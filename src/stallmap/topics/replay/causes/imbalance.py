@@ -17,6 +17,7 @@ _SLOWER = 1.2
 
 class Imbalance(Cause):
     kind, name, label = "imbalance", "uneven_work", "Every computation at its mean"
+    spread = (0.8, 1)
     caveat = "The gain assumes that the work can be split evenly; layers and samples may not be."
 
     @property
@@ -44,7 +45,8 @@ class Imbalance(Cause):
         if usual[heaviest] > work.mean() * (1 + LEAST_GAIN) and job.gain(only) >= EXPLAINS * gain:
             self.stage = heaviest
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         if None not in facts.job.steps.stages and len(set(facts.job.steps.stages)) > 1:
             return self._of_pipeline(facts)
         job = facts.job

@@ -1,7 +1,6 @@
 """Kernels that only change the layout of tensors."""
 
 from stallmap.topics.replay.causes.base import Cause, Draft
-from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.job.job import State
 
 
@@ -11,7 +10,8 @@ class Layout(Cause):
     def change(self, state: State) -> State:
         return self.job.less(state, "conversion_ns")
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         job = facts.job
         spent = job.tasks["conversion_ns"].to_numpy()
         window = facts.longest(job.step >= 0, spent)

@@ -1,59 +1,90 @@
 """Training waits for data."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
 from stallmap.model import units
-from stallmap.topics.replay.causes.base import EXPLAINS, Cause, Draft
-from stallmap.topics.replay.evidence import Evidence
+from stallmap.model.statistics import Floats
+from stallmap.model.tables.samples import WORKER
+from stallmap.timeline.intervals import Intervals
+from stallmap.timeline.span_arrays import Mask
+from stallmap.topics.replay.causes.base import (
+    EXPLAINS,
+    THINNED,
+    Cause,
+    Draft,
+)
+from stallmap.topics.replay.culprits import Culprit, sampled_culprit
 from stallmap.topics.replay.graph.tasks import LOADING, Task
 from stallmap.topics.replay.job.job import State
 
-_LOADERS = {
-    "_SingleProcessDataLoaderIter": (
-        "It loads in the training process: num_workers is 0.",
-        "Set num_workers on the DataLoader (start with 4 a rank), with persistent_workers=True, "
-        "and pin_memory=True for a GPU.",
-    ),
-    "_MultiProcessingDataLoaderIter": (
-        "It has worker processes, and they do not keep up.",
-        "Raise num_workers if cores are free, and prefetch_factor if only some batches are late. "
-        "Otherwise make each sample cheaper: decode and resize ahead of time, or read from a "
-        "faster disk.",
-    ),
-    "IteratorGetNext": (
-        None,
-        "End the tf.data pipeline with .prefetch(tf.data.AUTOTUNE), and set num_parallel_calls on "
-        "its map and interleave.",
-    ),
-}
-_OTHER_LOADER = "Load batches ahead in other processes: raise num_workers and prefetch_factor."
+_TF_DATA = (
+    "End the tf.data pipeline with `.prefetch(tf.data.AUTOTUNE)`, and set num_parallel_calls on "
+    "its map and interleave."
+)
+_AHEAD = (
+    "Do that work once, ahead of training: `stallmap tune` finds the best split, and builds it."
+)
+_HEADROOM = 1.25
 
 
 class Loader(Cause):
-    kind, name, label = "input", "loader", "No wait for data"
+    kind, name, label = "input", "loader", "Data loaded ahead"
+    spread = (0.8, 1)
     caveat = (
         "The gain assumes free cores: loader workers compete with the training thread for them."
     )
 
+    @cached_property
+    def _loading(self) -> Floats:
+        return self.facts.times(*LOADING)
+
+    @cached_property
+    def _workers(self) -> tuple[int, int | None]:
+        """How many would keep up, and how many the free cores allow, where that is known."""
+        settings, load = self.facts.settings, float(self._loading.max())
+        step = self.job.timeline.step_ns
+        present = settings.get("loader_num_workers", 0)
+        work = present * step or load
+        wanted = math.ceil(_HEADROOM * work / max(step - load, step / 64))
+        if not (cores := settings.get("allowed_cores")):
+            return wanted, None
+        busy = 1 if self.facts.on_device else settings.get("intra_op_threads", 1)
+        return wanted, max(int(cores / (settings.get("local_world_size") or 1)) - busy, 0)
+
+    @property
+    def _has_no_cores(self) -> bool:
+        free = self._workers[1]
+        return free is not None and free <= self.facts.settings.get("loader_num_workers", 0)
+
     def change(self, state: State) -> State:
-        return self.job.without(state, *LOADING)
+        """Workers deliver no faster than their cores can work."""
+        kept, (wanted, free) = 0.0, self._workers
+        if self._has_no_cores:
+            kept = THINNED
+        elif free is not None and free < wanted:
+            load = float(self._loading.max())
+            rest = self.job.timeline.step_ns - load
+            kept = float(np.clip(rest * (wanted / _HEADROOM / free - 1) / max(load, 1), 0, 1))
+            if not self.facts.settings.get("loader_num_workers"):
+                kept = float(np.clip((load / free - rest) / max(load, 1), 0, 1))
+        return self.job.scaled(state, self.job.of_kind(*LOADING), kept)
 
     def locate(self, gain: float) -> None:
-        job, loading = self.job, self.job.of_kind(*LOADING)
-        slowest = int(job.by_step(job.recorded.durations, loading).sum(axis=1).argmax())
-        only = np.where(loading & (job.member == slowest), 0, job.recorded.durations)
-        if job.gain(job.recorded.lasting(only)) >= EXPLAINS * gain:
+        job, slowest = self.job, int(self._loading.argmax())
+        only = job.scaled(job.recorded, job.of_kind(*LOADING) & (job.member == slowest), 0)
+        if job.gain(only) >= EXPLAINS * gain:
             self.member = slowest
 
-    def describe(self, facts: Evidence) -> Draft:
-        job, member = facts.job, self.member
-        slowest = int(facts.times(*LOADING).argmax()) if member is None else member
-        window = facts.longest(job.of_kind(*LOADING) & (job.member == slowest))
+    def describe(self) -> Draft:
+        facts, job, member = self.facts, self.job, self.member
+        slowest = int(self._loading.argmax())
+        tasks = job.of_kind(*LOADING) & (job.member == slowest)
+        window = facts.longest(tasks)
         names = " ".join(facts.names(window, "input"))
-        setting, advice = next(
-            (v for k, v in _LOADERS.items() if k in names), (None, _OTHER_LOADER)
-        )
         wait = f"Training waits {facts.each(job.timeline.input_wait_ns)} for data."
         if len(job.ranks) > 1:
             rows = job.timeline.windows
@@ -62,22 +93,82 @@ class Loader(Cause):
                 f" That is the mean over ranks: rank {job.ranks[slowest]} waits "
                 f"{units.duration(float(own.sum()) / max(len(own), 1))}."
             )
-            if member is not None:
-                advice += (
-                    f" Check rank {job.ranks[member]}'s shard of the data, its disk and its cores."
-                )
         guessed = not job.of_kind(Task.INPUT).any()
+        setting, advice = self._setting_and_advice(names, guessed)
+        if len(job.ranks) > 1 and member is not None:
+            advice += (
+                f" Check rank {job.ranks[member]}'s shard of the data, its disk and its cores."
+            )
+        culprit = self._culprit(slowest, tasks, in_workers="_MultiProcessing" in names)
+        return Draft(
+            f"The data loader{self.on_rank}" + f", mostly {culprit}," * bool(culprit) + " costs",
+            [f"{wait} {setting}".strip(), None if member is None else facts.others_wait(member)],
+            advice=advice,
+            window=window,
+            culprit=culprit,
+            bound="the time before an upload may be other host work" if guessed else None,
+            caveat="The gain assumes that a tenth of the wait remains."
+            if self._has_no_cores
+            else None,
+        )
+
+    def _culprit(self, member: int, tasks: Mask, *, in_workers: bool) -> Culprit | None:
+        steps = self.job.steps
+        always = Intervals.of(steps.start_ns[member, :1], steps.end_ns[member, -1:])
+        if in_workers:
+            busy = self.facts.samples(member, WORKER).drop_nulls("function")
+            found = sampled_culprit(
+                busy.filter(
+                    pl.col("time_ns").is_between(
+                        always.starts[0], always.ends[0] - pl.col("duration_ns")
+                    )
+                ),
+                always,
+            )
+        else:
+            found = self.facts.culprit(member, tasks)
+        return found if found and found.location and not found.in_loop else None
+
+    def _setting_and_advice(self, names: str, guessed: bool) -> tuple[str, str]:
+        wanted, free = self._workers
+        count = max(wanted, 2) if free is None else min(max(wanted, 2), free)
+        pinned = self.facts.settings.get("loader_pin_memory")
+        more = ", pin_memory=True" * (self.facts.on_device and not pinned)
+        code = f"num_workers={count}, persistent_workers=True{more}"
+        if "IteratorGetNext" in names:
+            return "", _TF_DATA
         if guessed:
             setting = (
                 "No range is named as a loader. The host launches nothing, then uploads a batch."
             )
-        return Draft(
-            f"The data loader{self.on_rank} costs",
-            [
-                " ".join(filter(None, [wait, setting])),
-                None if member is None else facts.others_wait(member),
-            ],
-            advice=advice,
-            window=window,
-            bound="the time before an upload may be other host work" if guessed else None,
-        )
+            advice = f"Make the batches in other processes: `DataLoader(dataset, {code})`."
+        elif "_MultiProcessing" in names:
+            present = self.facts.settings.get("loader_num_workers")
+            setting = f"Its {present or ''} worker processes do not keep up.".replace("  ", " ")
+            advice = (
+                f"Use more workers: `num_workers={count}`."
+                if present
+                else "Raise `num_workers`, if cores are free."
+            )
+        elif "DataLoader" in names:
+            setting = "It loads in the training process: num_workers is 0."
+            advice = f"Load in other processes: `{self._loader_call(code, count)}`."
+        else:
+            setting = "Its iterator runs in the training process."
+            advice = (
+                "Make it an IterableDataset, and load ahead: `DataLoader(dataset, "
+                f"batch_size=None, {code})`."
+            )
+        if self._has_no_cores:
+            return f"{setting} No core is free for more workers.", _AHEAD
+        return setting, advice
+
+    def _loader_call(self, arguments: str, count: int) -> str:
+        settings = self.facts.settings
+        if (
+            "transformers_version" in settings
+            and "accelerate_version" in settings
+            and "lightning_version" not in settings
+        ):
+            return f"TrainingArguments(dataloader_num_workers={count})"
+        return f"DataLoader(..., {arguments})"

@@ -1,19 +1,30 @@
 """One rank is slower than its peers, which wait for it."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from stallmap.model import units
-from stallmap.topics.replay.causes.base import EXPLAINS, Cause, Draft
-from stallmap.topics.replay.evidence import Evidence, described
-from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING
+from stallmap.model.tables.settings import settings_of
+from stallmap.topics.replay.causes.base import (
+    EXPLAINS,
+    LEAST_GAIN,
+    THINNED,
+    THINNED_REACH,
+    Cause,
+    Draft,
+)
+from stallmap.topics.replay.causes.host_code import HostCode, advice_for
+from stallmap.topics.replay.culprits import Culprit
+from stallmap.topics.replay.evidence import described
+from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING, Task
 from stallmap.topics.replay.job import balancing
 from stallmap.topics.replay.job.activity import UNLABELLED, Activity
 from stallmap.topics.replay.job.balancing import excess
 from stallmap.topics.replay.job.job import State
 
 _COMPARED_STEPS = 4
+_LEAST_ON_SHARED_CORES = 0.15
 _BATCH = "Check that its batches are no larger than the others' (batch_size, sequence lengths)"
 
 
@@ -33,11 +44,58 @@ class Straggler(Cause):
         # Both can be true of a pipeline, whose ranks are compared within their stage.
         return job.steps.stages[member] is not None or gains[member] >= EXPLAINS * even
 
-    def change(self, state: State) -> State:
-        return self._like_peers(self.member or 0, state)
+    @property
+    def least(self) -> float:
+        """Equal work on shared cores takes unequal time."""
+        explained = self.facts.on_device or self._has_more_data or self._runs_other_code
+        return LEAST_GAIN if explained else _LEAST_ON_SHARED_CORES
 
-    def includes(self, earlier: Cause) -> bool:
-        own_loader = earlier.kind == "input" and earlier.member == self.member
+    def change(self, state: State) -> State:
+        if self._has_more_data:
+            return balancing.evened(self.job, self.phases, state)
+        level = self._like_peers(self.member or 0, state).durations
+        kept = THINNED if self._culprit else 0
+        return state.lasting(level + kept * (state.durations - level))
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        """If its extra work has to move to the others, the total stays."""
+        if self._runs_other_code:
+            return gain * THINNED_REACH[0], gain * THINNED_REACH[1] ** bool(self._culprit)
+        job = self.job
+        shared = job.gain(balancing.evened(job, self.phases, job.recorded))
+        return min(shared, 0.9 * gain), gain
+
+    @cached_property
+    def _batch_sizes(self) -> tuple[int | None, int | None]:
+        """Its own, and that of a peer."""
+        member, facts = self.member or 0, self.facts.run.facts
+        peer = int(self.phases.peers(member).argmax())
+        own, other = (
+            settings_of(facts, self.job.ranks[m]).get("loader_batch_size") for m in (member, peer)
+        )
+        return own, other
+
+    @property
+    def _has_more_data(self) -> bool:
+        own, other = self._batch_sizes
+        return bool(own and other and own > other)
+
+    @cached_property
+    def _runs_other_code(self) -> bool:
+        behind = partial(excess, self.job, self.phases, self.job.recorded, self.member or 0)
+        return bool(2 * behind((Task.STRETCH,)).sum() > behind(DEVICE_WORK + HOST_WORK).sum())
+
+    @cached_property
+    def _culprit(self) -> Culprit | None:
+        if not self._runs_other_code:
+            return None
+        found = self.facts.culprit(self.member or 0, self.job.of_kind(Task.STRETCH))
+        return found if found and found.location and found.share >= EXPLAINS else None
+
+    def includes(self, other: Cause) -> bool:
+        if other.kind == "imbalance":
+            return self.job.steps.stages[self.member or 0] is None
+        own_loader = other.name == "loader" and other.member == self.member
         return own_loader and self._mostly_work(self.member or 0)
 
     def _like_peers(self, member: int, state: State) -> State:
@@ -49,7 +107,8 @@ class Straggler(Cause):
         behind = partial(excess, self.job, self.phases, self.job.recorded, member)
         return bool(behind(LOADING).sum() < behind(DEVICE_WORK + HOST_WORK).sum())
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         job, phases, member = facts.job, self.phases, self.member or 0
         behind = {k: excess(job, phases, job.recorded, member, k) for k in (DEVICE_WORK, HOST_WORK)}
         kinds = max(behind, key=lambda side: behind[side].sum())
@@ -63,7 +122,7 @@ class Straggler(Cause):
         )
         side = "Its device works" if kinds == DEVICE_WORK else "Its host works"
         names = described(extra)
-        return Draft(
+        draft = Draft(
             f"Rank {job.ranks[member]} holds up the others, and costs",
             [
                 f"{side} {facts.each(times[member])}, where that of a typical peer, rank "
@@ -74,6 +133,30 @@ class Straggler(Cause):
             advice=_straggler_advice(kinds == DEVICE_WORK, extra),
             window=facts.step_window(member, int(steps[len(steps) // 2])),
         )
+        rank, (own, other) = job.ranks[member], self._batch_sizes
+        if self._has_more_data:
+            return draft._replace(
+                title=f"Rank {rank} has larger batches, and holds up the others, which costs",
+                evidence=[
+                    draft.evidence[0],
+                    f"Its batch_size is {own}, against {other}.",
+                    *draft.evidence[2:],
+                ],
+                advice=(
+                    "Give every rank the same `batch_size`, and share the data with a "
+                    "DistributedSampler."
+                ),
+                caveat="The gain keeps the total work, and shares it evenly.",
+            )
+        if culprit := self._culprit:
+            return draft._replace(
+                title=f"{culprit} runs on rank {rank} while the others wait, which costs",
+                evidence=[draft.evidence[0], *draft.evidence[2:]],
+                advice=advice_for(culprit, has_device=facts.on_device),
+                culprit=culprit,
+                caveat=HostCode.caveat,
+            )
+        return draft
 
 
 def _straggler_advice(on_device: bool, extra: Activity) -> str:
@@ -86,7 +169,7 @@ def _straggler_advice(on_device: bool, extra: Activity) -> str:
     if 2 * extra.names.get(UNLABELLED, 0) > sum(extra.names.values()):
         return (
             "Look for code that only this rank runs, such as logging or metrics under `if rank == "
-            f"...`, and move it out of the step; with_stack=True shows the line. {_BATCH}."
+            f"...`, and move it out of the step; `stallmap record` shows the line. {_BATCH}."
         )
     return (
         f"{_BATCH}. If they are equal, its cores are slow or shared: give each rank its own "

@@ -16,12 +16,14 @@ _ASKS_FOR_A_VALUE = re.compile(r"item|local_scalar|is_nonzero")
 
 class Sync(Cause):
     kind, label = "sync", "No synchronising calls"
+    spread = (0.75, 1)
     caveat = "The gain assumes that no value is needed on the host within its step."
 
     def change(self, state: State) -> State:
         return self.job.released(state, Task.SYNC)
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         job = facts.job
         waits = job.of_kind(Task.SYNC)
         window = facts.longest(waits)
@@ -31,8 +33,10 @@ class Sync(Cause):
         blocked = float((job.tasks["end_ns"] - job.tasks["start_ns"]).gather(own).sum()) / steps
         callers = _callers(facts, member, int(np.median(job.step[own])))
         values = not callers or any(_ASKS_FOR_A_VALUE.search(name) for name in callers)
+        culprit = facts.culprit(member, waits)
+        culprit = culprit if culprit and culprit.location else None
         return Draft(
-            "The host waits for the device and then leaves it idle, which costs",
+            f"{culprit or 'The host'} waits for the device and then leaves it idle, which costs",
             [
                 f"The host is blocked for {facts.each(blocked)}, in "
                 f"{units.counted(max(round(len(own) / steps), 1), 'synchronising call')}. After "
@@ -48,6 +52,7 @@ class Sync(Cause):
             )
             + 'torch.cuda.set_sync_debug_mode("warn") names each line that synchronises.',
             window=window,
+            culprit=culprit,
         )
 
 

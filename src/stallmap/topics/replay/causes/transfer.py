@@ -5,7 +5,6 @@ import re
 from stallmap.model import units
 from stallmap.model.tables.spans import DOWNLOAD, UPLOAD
 from stallmap.topics.replay.causes.base import Cause, Draft
-from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.job import State
 
@@ -17,7 +16,8 @@ class Transfer(Cause):
     def change(self, state: State) -> State:
         return self.job.released(self.job.without(state, Task.COPY), Task.COPY_WAIT)
 
-    def describe(self, facts: Evidence) -> Draft:
+    def describe(self) -> Draft:
+        facts = self.facts
         job = facts.job
         copies = job.of_kind(Task.COPY)
         window = facts.longest(copies)

@@ -96,6 +96,7 @@ class Blocks:
             dispatch_ns=0 if work.has_launches else self.total((inner - SPACING_NS).clip(0)),
             conversion_ns=self.total(length * work.named(CONVERSION.search)),
             unexplained_ns=unexplained * ~comm,
+            bytes=work.spans.frame["bytes"].gather(work.rows[first]).fill_null(0).to_numpy(),
             label=self._labels(),
         )
         arrivals = np.full(len(first), NONE)

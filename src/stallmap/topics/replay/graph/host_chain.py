@@ -16,7 +16,7 @@ class HostTime:
 
     def __init__(self, rank: RankTimeline) -> None:
         self._work, self._waits, self._steps = rank.work, rank.waits, rank.steps
-        self._throttled = rank.throttled
+        self._host, self._throttled = rank.host, rank.throttled
         self._kinds = {
             Task.STRETCH: rank.stretches,
             Task.FETCH: rank.fetches,
@@ -27,7 +27,8 @@ class HostTime:
     @cached_property
     def cuts(self) -> Times:
         """The times at which one task has to end and the next begin, in order."""
-        edges = [edge for time in self._kinds.values() for edge in (time.starts, time.ends)]
+        times = (*self._kinds.values(), *self._host.pauses.values())
+        edges = [edge for time in times for edge in (time.starts, time.ends)]
         issues = self._work.issued[self._work.is_comm]
         bounds = (self._steps.start, self._steps.end, self._waits.start, self._waits.end)
         return np.unique(np.concatenate([*edges, *bounds, issues]))
@@ -60,14 +61,22 @@ class HostTime:
         # The extra last entry is the kind of a wait for `NONE`.
         kind[waiting] = np.append(kinds, Task.SYNC)[waits.first]
         dispatch = np.where(kind == Task.HOST, self._dispatching().within(start, end), 0)
-        tasks = graph.add(kind, start, end, duration, dispatch_ns=dispatch)
+        begins = np.sort(self._host.spans.start[self._host.is_operator & self._host.driving])
+        operators = np.diff(np.searchsorted(begins, cuts))
+        tasks = graph.add(kind, start, end, duration, dispatch_ns=dispatch, operators=operators)
         ending = np.append(0, tasks)
         graph.link(ending[:-1], tasks)
         return Chain(cuts, ending, tasks[waiting], end[held > 0])
 
     def _dispatching(self) -> Intervals:
-        """The time by which each launch came later than the kernel before it could have ended."""
-        work = self._work
+        """The time by which each launch came later than the kernel before it could have ended.
+
+        Without a device, the time between operators.
+        """
+        work, busy = self._work, self._host.activities
+        if not work.on_device and self._host.spans.of_category("cpu_op").any():
+            steps = Intervals.of(self._steps.start, self._steps.end)
+            return steps - busy["operators"] - busy["optimizer"] - busy["comm"]
         issued, length = work.issued[work.launched], (work.end - work.start)[work.launched]
         late = np.flatnonzero(np.diff(issued) > length[:-1])
         # After a wait the device is empty however fast the host is. That is the wait's cost.

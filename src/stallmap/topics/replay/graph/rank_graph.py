@@ -51,9 +51,13 @@ class RankGraph:
     def tables(self) -> Reduced:
         tasks, links = self._graph.frames()
         issued, steps = tasks["issued_ns"].to_numpy(), self._steps
+        pause = np.zeros(len(issued), np.int8)
+        for number, time in enumerate(self.rank.host.pauses.values(), 1):
+            pause[time.within(issued, issued + 1) > 0] = number
         edges = {"first": self.rank.first_edge, "last": self.rank.last_edge}
         return {
             "tasks": tasks.drop("issued_ns").with_columns(
+                pause=pause,  # from 1, which of `PAUSES` it was issued in
                 step=steps.index(issued).astype(np.int32),
                 phase=steps.phase(issued, self.rank.issues).astype(np.int32),
             ),

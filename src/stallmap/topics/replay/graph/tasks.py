@@ -15,12 +15,12 @@ class Task(IntEnum):
     """A moment: the start of the recording, or the boundary of a step."""
     HOST = 1
     STRETCH = 2
-    """Host time in which nothing is launched for long."""
+    """Host time in which nothing is launched for long, or without a device, no model runs."""
     FETCH = 3
     """A stretch that looks like a data loader without a label."""
     INPUT = 4
     PAUSE = 5
-    """A range named as a checkpoint or a garbage collection."""
+    """A range that is named as one of `PAUSES`."""
     SYNC = 6
     """Like the other two waits, it lasts only from when the host may go on until it does."""
     COPY_WAIT = 7
@@ -48,6 +48,8 @@ _TASKS = {
     "unexplained_ns": np.float32,  # how much later it started than anything recorded required
     "dispatch_ns": np.float32,  # the part that launching as fast as kernels run would save
     "conversion_ns": np.float32,  # the part spent changing the layout of tensors
+    "bytes": np.float32,  # of a copy, or 0 if unknown
+    "operators": np.uint32,  # how many the host began in it
     "label": np.uint32,  # stands for the name of a pipeline stage's operation, or is 0
 }
 _LINKS = {"source": np.int32, "target": np.int32, "lag_ns": np.float64}

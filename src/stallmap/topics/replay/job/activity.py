@@ -9,8 +9,8 @@ import polars as pl
 from stallmap.model.profile import Profile
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Intervals
-from stallmap.timeline.sites import Sites
-from stallmap.timeline.span_arrays import Mask, SpanArrays
+from stallmap.timeline.sites import Layer, Sites, location_of
+from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.job import Job
 
@@ -45,11 +45,27 @@ class Detail:
         self._parts = {part.rank: part for part in run.ranks}
         self._loaded: dict[int, pl.DataFrame] = {}
 
-    def during(self, member: int, start: int, end: int) -> pl.DataFrame:
-        """A member's spans that overlap a window."""
+    def spans(self, member: int) -> pl.DataFrame:
         if member not in self._loaded:
             self._loaded[member] = self._parts[self._job.ranks[member]].load()
-        return self._loaded[member].filter(pl.col("start_ns") <= end, _END.ge(start))
+        return self._loaded[member]
+
+    def during(self, member: int, start: int, end: int) -> pl.DataFrame:
+        """A member's spans that overlap a window."""
+        return self.spans(member).filter(pl.col("start_ns") <= end, _END.ge(start))
+
+    def as_called(self, member: int, name: str) -> str:
+        """The operator that the user called, where the longest `name` is only a part of one."""
+        spans = SpanArrays(self.spans(member))
+        rows = np.flatnonzero(spans.named(spans.on_host, name.__eq__))
+        outermost = spans.named(spans.on_host, lambda other: other.startswith("aten::"))
+        outermost[spans.nested(outermost)[0]] = False
+        longest = rows[np.argsort(spans.start[rows] - spans.end[rows])[:1]]
+        found = spans.enclosing(longest, outermost)
+        return str(spans.frame["name"][int(found[0])]) if (found != NONE).any() else name
+
+    def host(self, member: int) -> Host:
+        return Host(SpanArrays(self.spans(member)))
 
     def activity(self, member: int, tasks: Mask, steps: int) -> Activity:
         """What filled one member's tasks, which are from `steps` steps."""
@@ -68,6 +84,10 @@ class Detail:
             (lines if site == "line" else names)[name] += total
         named = np.flatnonzero(host.driving & ~spans.is_frame & ~spans.is_step)
         blank = time - spans.union(named)
+        frames = spans.named(host.driving & spans.is_frame, location_of)
+        if blank and frames.any():
+            names.update(dict(Layer(spans, frames, host.threads).charge(blank).iter_rows()))
+            blank -= spans.union(frames)
         names[UNLABELLED] = blank.total
         after = before = None
         if blank:

@@ -30,7 +30,8 @@ def suspects(job: Job, phases: Phases, state: State) -> list[int]:
         for member in np.argsort(-lead, kind="stable")[:_MOST_SUSPECTS].tolist():
             behind = excess(job, phases, state, member, kinds)
             steady = behind.clip(0).sum() >= -8 * behind.clip(max=0).sum()
-            steady &= 3 * (behind > 0).sum() >= 2 * len(behind)
+            # Another program that takes a core now and then leaves some steps as fast as ever.
+            steady &= np.quantile(behind, 0.25) > behind.mean() / 3
             if lead[member] > 0 and steady and _apart(times[member], times[phases.peers(member)]):
                 found.append(member)
     return list(dict.fromkeys(found))

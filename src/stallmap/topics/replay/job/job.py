@@ -66,6 +66,9 @@ class Job:
     def without(self, state: State, *kinds: Task) -> State:
         return state.lasting(np.where(self.of_kind(*kinds), 0, state.durations))
 
+    def scaled(self, state: State, tasks: Mask, kept: Floats | float) -> State:
+        return state.lasting(np.where(tasks, state.durations * kept, state.durations))
+
     def released(self, state: State, kind: Task) -> State:
         # A call that went on long after the device was done waited for something unrecorded.
         rest = np.maximum(state.durations - SLACK_NS, 0)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import Mask
@@ -22,19 +23,16 @@ SIDES = (HOST_WORK, DEVICE_WORK, COMMUNICATION)
 class Pauses:
     """Each array has a row for each member and a column for each step."""
 
-    labelled: Floats
-    """The time in ranges that are named as pauses."""
     excess: tuple[Floats, ...]
     """For each of `SIDES`, the time beyond the typical step's, where that stands out."""
 
     @property
     def total(self) -> Floats:
-        return self.labelled + np.sum(self.excess, axis=0)  # type: ignore[no-any-return]
+        return np.sum(self.excess, axis=0)  # type: ignore[no-any-return]
 
 
 def find_pauses(job: Job, phases: Phases) -> Pauses:
-    durations = job.recorded.durations
-    labelled = job.by_step(durations, job.of_kind(Task.PAUSE))
+    durations = np.where(job.tasks["pause"].to_numpy() > 0, 0, job.recorded.durations)
     floor = LEAST_SHARE * _typical(job.replayed_steps)
     # Ranks that take turns at long batches leave every step equally long: that is no pause. A
     # pause at the edge of a step can hold up the other ranks in the step beside it.
@@ -50,16 +48,16 @@ def find_pauses(job: Job, phases: Phases) -> Pauses:
             usual = median_by(times.ravel(), shapes, int(shapes.max()) + 1)[phases.shape]
             beyond = np.where(usual > 2 * _typical(times)[:, None] + floor, times - usual, beyond)
         least = max(floor, LEAST_DEVIATIONS * _typical(np.abs(beyond).ravel()))
-        long = beyond > least
+        long = (beyond > least) & _is_no_jitter(job, kinds, beyond)
         if not _some_steps_only(long):
             long &= beyond > beyond.max() / 2
         found.append(np.where(long & felt & _some_steps_only(long), beyond, 0))
-    return Pauses(labelled, tuple(found))
+    return Pauses(tuple(found))
 
 
 def without_pauses(job: Job, phases: Phases, pauses: Pauses, state: State) -> State:
     """The excess comes off the phases that are longer than usual, in proportion."""
-    durations = np.where(job.of_kind(Task.PAUSE), 0, state.durations)
+    durations = state.durations
     place = phases.member * (phases.position.max() + 1) + phases.position
     for kinds, excess in zip(SIDES, pauses.excess, strict=True):
         if not excess.any():
@@ -72,6 +70,17 @@ def without_pauses(job: Job, phases: Phases, pauses: Pauses, state: State) -> St
         share = ratio(excess.ravel(), np.bincount(phases.cell, over).astype(np.float64)).clip(0, 1)
         durations = phases.scaled(durations, chosen, amounts - over * share[phases.cell] * ~calm)
     return state.lasting(durations)
+
+
+def _is_no_jitter(job: Job, kinds: tuple[Task, ...], beyond: Floats) -> Mask:
+    """A step in which a host does the same, only slower, shows a busy machine."""
+    if kinds is HOST_WORK:
+        stretches = job.by_step(job.recorded.durations, job.of_kind(Task.STRETCH))
+        operators = job.by_step(job.tasks["operators"].to_numpy(), job.of_kind(*kinds))
+        more = operators > (1 + LEAST_SHARE) * _typical(operators)[:, None]
+        return np.asarray(more | (2 * (stretches - _typical(stretches)[:, None]) > beyond))
+    on_shared_cores = job.calls.select((pl.col("on_host") & pl.col("whole")).all()).item()
+    return np.full(beyond.shape, kinds is not COMMUNICATION or not on_shared_cores)
 
 
 def _typical(times: Floats) -> Floats:

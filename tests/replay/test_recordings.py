@@ -1,0 +1,78 @@
+"""Real recordings: the fault comes first, at its line, with the gain that its twin measured."""
+
+import gzip
+
+import pytest
+import torch
+
+import stallmap
+from benchmarks.faults.jobs import parts
+from benchmarks.faults.keep import FOLDER
+from stallmap.api.reporting import demo_path
+
+
+@pytest.mark.parametrize(
+    ("anomaly", "fused", "cause"), [(True, True, "anomaly_mode"), (False, None, "optimizer")]
+)
+def test_a_setting_is_named_only_where_it_is_on(anomaly, fused, cause, tmp_path):
+    model, (x, y) = parts.mlp(16, 30), parts.stored_batches(1, 4)[0]
+    optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
+    with (
+        torch.autograd.set_detect_anomaly(anomaly),
+        stallmap.recording(tmp_path, warmup=3, steps=5),
+    ):
+        for _ in range(12):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(x), y).backward()
+            optimizer.step()
+    assert {f.cause for f in stallmap.diagnose(tmp_path)} & {"anomaly_mode", "optimizer"} == {cause}
+
+
+# Recordings of the first release, in which timed waits stand in for a device.
+@pytest.mark.parametrize(
+    ("name", "kind", "rank", "twin", "removed"),
+    [
+        ("1-ddp-garbage", "pause", 0, "1-ddp-frozen", 1),
+        ("2-ddp-input", "input", 1, "2-ddp-workers", 1),
+        ("2-ddp-checkpoint", "pause", 0, "2-ddp-healthy", 0.9),
+        ("2-ddp-straggler", "straggler", 1, "2-ddp-healthy", 1),
+        ("2-ddp-communication", "communication", None, "2-ddp-healthy", 1),
+        ("2-ddp-stall", "pause", 1, "2-ddp-healthy", 1),
+        ("2-ddp-imbalance", "imbalance", None, "2-ddp-healthy", 1),
+    ],
+)
+def test_waiting_across_ranks_is_predicted(fixtures, name, kind, rank, twin, removed):
+    faulty, fixed = (stallmap.load(fixtures / "faults" / run) for run in (name, twin))
+    top = stallmap.diagnose(faulty)[0]
+    assert (top.kind, top.rank, top.basis) == (kind, rank, "simulated")
+    real = 1 - fixed.steps["duration_ns"].mean() / faulty.steps["duration_ns"].mean()
+    assert top.gain == pytest.approx(removed * real, abs=0.05)
+    report = stallmap.build_report(fixed)
+    assert (list(report.findings), report.warnings) == ([], [])
+
+
+def test_a_faster_operator_gains_what_its_twin_did(fixtures):
+    slow, twin = (
+        stallmap.load(fixtures / "faults" / f"1-ddp-{n}") for n in ("attention", "healthy")
+    )
+    real = 1 - twin.steps["duration_ns"].mean() / slow.steps["duration_ns"].mean()
+    assert stallmap.diagnose(slow) == []
+    assert stallmap.what_if(slow, faster={"Attention": 2}).gain == pytest.approx(real, abs=0.05)
+
+
+def test_the_demo_names_the_slow_loader(cli):
+    report = cli("demo", "--json").json
+    assert (report["findings"][0]["kind"], report["findings"][0]["rank"]) == ("input", 3)
+    assert {source["format"] for source in report["sources"]} >= {"kineto", "recording"}
+    assert report["warnings"] == []
+
+
+def test_kept_recordings_name_no_machine(fixtures):
+    files = [
+        path for top in (fixtures / "faults", FOLDER, demo_path()) for path in top.rglob("*.gz")
+    ]
+    assert files
+    for file in files:
+        text = gzip.decompress(file.read_bytes())
+        assert b"host_name" not in text
+        assert b'"/' not in text
