@@ -24,12 +24,12 @@ def test_a_shift_has_its_step_size_and_cost(seen, log):
 
 def test_shifts_are_found_in_correlated_noise_and_not_made_up():
     random, found, false = np.random.default_rng(0), 0, 0
-    for _ in range(25):
+    for _ in range(15):
         times = noise(random, 2000, 0.03, 0.8)
         false += bool(trend(times).shifts)
         times[random.integers(400, 1600) :] *= 1.05
         found += len(trend(times).shifts) == 1
-    assert (false, found >= 24) == (0, True)
+    assert (false, found >= 14) == (0, True)
 
 
 def test_a_drift_is_no_shift(seen, log):

@@ -173,7 +173,7 @@ def test_other_text_is_refused(line, cli, log):
     assert (outcome.code, "no profile was found" in outcome.err) == (2, True)
 
 
-@pytest.mark.parametrize("dialect", ["Megatron", "nanoGPT", "torchtitan", "JSON lines"])
+@pytest.mark.parametrize("dialect", ["nanoGPT", "torchtitan", "tqdm", "JSON lines"])
 def test_a_long_log_is_thinned_and_says_the_same(dialect, seen, log, monkeypatch):
     times = steps(6000)
     times[4000:] *= 1.1

@@ -17,11 +17,11 @@ def is_text(source: Source) -> bool:
     return source.head.lstrip("\0")[:512].count("\0") < 4
 
 
-def blocks(source: Source) -> Iterator[bytes]:
+def blocks(source: Source, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """Whole lines of UTF-8. Each block begins with the end of the line before it."""
     rest, most = b"\n", source.limits.max_line_bytes
     with source.open_utf8() as stream:
-        while read := stream.read(BLOCK_BYTES):
+        while read := stream.read(size):
             end = read.rfind(b"\n")
             end = read.rfind(b"\r") if end < 0 else end
             if end < 0:

@@ -1,9 +1,10 @@
 """CSV files and JSON lines with a step and a time, found by the names of their columns."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import msgspec
 import polars as pl
@@ -101,7 +102,8 @@ def _keys(line: str) -> list[str]:
 
 def scan(source: Source, layout: Layout, context: Context) -> Scan:
     convert = partial(_scan_block, source.path, layout, context.options.unit)
-    parts = list(each_block(source, convert, context.progress))
+    size = long_logs.BLOCK_BYTES // 4  # cells take several times the memory of their line
+    parts = list(each_block(source, size, convert, context.progress))
     rows = pl.concat(
         [part.rows for part in parts if part.rows.height] or [parts[0].rows], how="diagonal"
     )
@@ -153,7 +155,9 @@ def _cells(path: str, layout: Layout, block: Block) -> tuple[pl.DataFrame, pl.Da
         numbers = text.select(pl.all().cast(pl.Float64, strict=False).fill_nan(None))
         return text, numbers, numbers["step"].count() + int((cut & text["step"].is_null()).sum())
     first = layout.header.index + 2 if block.index == 0 else 0
-    body = spreadsheets.unwrapped("\n".join(lines.slice(first))).split("\n")
+    body = cast("Sequence[str]", lines.slice(first))
+    if b'"' in block.data:
+        body = spreadsheets.unwrapped("\n".join(body)).split("\n")
     table = TextTable(path, layout.header, body, range(first, first + len(body)))
     count = len(table)
     table.keep(table.widths >= (table.widths.median() or 0))  # a live file ends within a row

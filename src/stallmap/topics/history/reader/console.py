@@ -129,7 +129,9 @@ def _rows(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
 
 
 def scan(source: Source, layout: Layout, context: Context) -> Scan:
-    parts = list(each_block(source, partial(_scan_block, layout), context.progress))
+    parts = list(
+        each_block(source, long_logs.BLOCK_BYTES, partial(_scan_block, layout), context.progress)
+    )
     rows = surroundings.joined([part.rows for part in parts])
     if not layout.dated:
         rows = rows.with_columns(clocks.past_midnights(pl.col("end_ns")))
@@ -172,8 +174,7 @@ def _scan_block(layout: Layout, block: Block) -> Scan:
         return _rows(some.with_columns(clean), layout)
 
     unread = own.clear()
-    # Other bars lie between those of training, and must all be seen.
-    if (stride := own.height // quota_of(block.share)) > 2 and dialect.name != "tqdm":
+    if (stride := own.height // quota_of(block.share)) > 2:
         rows = skimmed(own, stride, parse, partial(_stated, dialect, clean))
     elif (rows := parse(own)).height < own.height:
         unread = own.join(rows, on="line", how="anti")

@@ -62,15 +62,15 @@ class Block:
 
 
 def each_block(
-    source: Source, convert: Callable[[Block], Scan], progress: Callable[[float], None]
+    source: Source, size: int, convert: Callable[[Block], Scan], progress: Callable[[float], None]
 ) -> Iterator[Scan]:
     """In order. Polars lets go of the interpreter, so a few are converted at once."""
     expected, seen = source.size * (1 if source.plain_path else _USUAL_COMPRESSION), 0
     waiting: deque[Future[Scan]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
-        for index, data in enumerate(long_logs.blocks(source)):
+        for index, data in enumerate(long_logs.blocks(source, size)):
             seen += len(data)
-            alone = index == 0 and len(data) < long_logs.BLOCK_BYTES // 2
+            alone = index == 0 and len(data) < size // 2
             share = 1 if alone else len(data) / max(expected, seen)
             waiting.append(pool.submit(convert, Block(data, index, share)))
             if len(waiting) > _THREADS:
