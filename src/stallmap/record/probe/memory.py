@@ -13,7 +13,7 @@ import torch
 from .patches import Patches
 from .plan import Plan, current_rank
 
-_TRIM_SHARE, _LIMIT_SHARE = 0.2, 0.25
+_TRIM_SHARE, _SLACK_SHARE, _LIMIT_SHARE = 0.17, 0.02, 0.25
 _LEAST_LIMIT, _MOST_LIMIT = 512 << 20, 4 << 30
 _HISTORY_ENTRIES = 250_000
 
@@ -50,9 +50,9 @@ class Allowance:
     def tidy(self) -> None:
         """Between steps. A trim slows the next one, so there are as few as will do."""
         needed = _resident_bytes() > self._trim_at
-        if needed and self._just_trimmed:  # it did not help: the job itself has grown
-            self._trim_at = _resident_bytes() * (1 + _TRIM_SHARE)
-        elif needed:
+        if needed and self._just_trimmed:  # the job itself may have grown
+            self._trim_at = _resident_bytes() * (1 + _SLACK_SHARE)
+        if needed:
             trim()
         self._just_trimmed = needed
 
