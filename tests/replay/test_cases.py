@@ -40,6 +40,12 @@ def test_passes_inside_a_closure_are_not_the_optimizer():
     assert not any("fused=True" in finding.advice for finding in found)
 
 
+def test_a_copy_cannot_beat_its_link_or_hide_behind_work_that_is_not_there():
+    found = findings("copy_gain_beats_the_link")[0]
+    assert (found.cause, found.gain) == ("pageable_copy", pytest.approx(0.4, abs=0.03))
+    assert 0.65 < found.gain_high <= 0.69
+
+
 def test_running_compiled_code_is_not_compilation():
     (found,) = findings("compiled_call_is_not_compilation")
     assert (found.cause, "reduce-overhead" in found.advice) == ("host_code", True)
@@ -55,6 +61,12 @@ def test_stacks_that_the_trace_has_are_used():
     found = findings("asks_for_stack_it_has")[0]
     assert (found.location.function, found.location.line) == ("decode_frames", 7)
     assert "8.80 ms" in found.evidence[1]
+
+
+def test_a_benchmark_is_judged_against_the_links_of_its_hardware():
+    (found,) = findings("slow_nccl_log_not_judged")
+    assert found.cause == "slow_link"
+    assert "1.50 GB/s" in found.title
 
 
 def test_hypercubes_own_bandwidths_are_no_mistake():

@@ -114,7 +114,7 @@ FIXED = {"checkpoint": {"pauses": every_fourth(9)}, "host code": {"host": 8}}
 def diagnosed(job, folder):
     """Without the 20 ms of unrecorded code that every CPU job here has, for waits to hide in."""
     found = stallmap.diagnose(job.save(folder))
-    return [f for f in found if not f.title.startswith("Code outside the model")]
+    return [f for f in found if not f.title.startswith("Unrecorded code")]
 
 
 @pytest.mark.parametrize("case", CASES)

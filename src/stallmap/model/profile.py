@@ -82,6 +82,10 @@ class Profile:
         return self.table("counters")
 
     @property
+    def work(self) -> pl.DataFrame:
+        return self.table("work")
+
+    @property
     def facts(self) -> pl.DataFrame:
         return self.table("facts")
 

@@ -125,7 +125,9 @@ def _after_the_last_call(spans: SpanArrays) -> Mask:
     if not len(calls):
         return none
     operators = spans.of_category("cpu_op")
-    later = operators & (spans.start > spans.end[calls].max())
+    later = operators & (
+        spans.start > spans.end[spans.of_kind("launch")].max(initial=spans.end[calls].max())
+    )
     if later.sum() < _LEAST_SEEN:
         return none
     names, launched = spans.codes("name"), np.zeros(len(spans) + 1, bool)

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from stallmap.model import recording_format as labels
 from stallmap.timeline.intervals import Intervals
@@ -61,6 +62,21 @@ class Host:
         return spans.named(operators, _LAYER.search) | (
             long & ~spans.named(long, MAKES_DATA.search)
         )
+
+    @cached_property
+    def runs_the_model(self) -> bool:
+        """Whether PyTorch computes on this thread, and not on a device that went unrecorded.
+
+        Only with a device does autograd have a thread of its own.
+        """
+        spans = self.spans
+        if len(spans.work):
+            return False
+        elsewhere = spans.named(self.is_operator & ~self.training, _BACKWARD.search)
+        calls = spans.frame["category"].cast(pl.String).unique().str.contains("_(runtime|driver)$")
+        if elsewhere.any() or calls.any():
+            return False
+        return bool(spans.named(self.training, lambda name: name.startswith("aten::")).any())
 
     @cached_property
     def training(self) -> Mask:

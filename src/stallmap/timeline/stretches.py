@@ -30,7 +30,7 @@ def find_stretches(
     long = np.flatnonzero(np.diff(issued) >= STRETCH_NS)
     # Stretches that touch stay apart, as each ends with its own launch.
     pieces = Intervals.of(issued[long] + 1, issued[long + 1]) - known
-    if not work.on_device and spans.of_category("cpu_op").any():
+    if host.runs_the_model:
         known |= spans.union(host.is_model) | host.activities["optimizer"] | host.activities["comm"]
         pieces = Intervals.of(steps.start, steps.end) - known
     lasting = pieces.lengths >= STRETCH_NS

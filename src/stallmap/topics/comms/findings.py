@@ -12,6 +12,7 @@ from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.topics.comms import analysis as comms
 from stallmap.topics.comms.analysis import Communication, messages
+from stallmap.topics.comms.links import slow_link
 
 LEAST_COMM_SHARE = 0.10
 LEAST_GAIN = 0.01
@@ -40,6 +41,8 @@ def findings(profile: Profile) -> list[Finding]:
         if run.is_sequential and comms.has_collectives(run):
             result = run.memo(comms.communication)
             found += [*_largest(run, result), *_latency_bound(result), *_stalls(run, result)]
+        elif run.stated.get("benchmark"):
+            found += slow_link(run)
     return found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from stallmap.model.profile import Profile
 from stallmap.model.statistics import Floats, margin_of_mean
+from stallmap.model.tables.settings import settings_of
 from stallmap.model.trace import Reduced
 from stallmap.timeline.run import as_laid_out
 from stallmap.topics.replay.causes import CAUSES
@@ -34,7 +35,7 @@ class Experiment:
 
     @cached_property
     def gain(self) -> float:
-        return float(np.clip(self.savings.mean() * self._unprofiled, 0, 1))
+        return float(np.clip(self.savings.mean(), 0, 1))
 
     @cached_property
     def interval(self) -> tuple[float, float]:
@@ -57,19 +58,13 @@ class Experiment:
         return min(margin_of_mean(rest), float(np.abs(rest).max())) if len(rest) > 1 else 0
 
     @property
-    def _unprofiled(self) -> float:
-        """The same time is a larger share of a step that no profiler lengthens."""
-        overhead = 0 if self.cause.slowed_by_profiler else self.cause.facts.overhead_ns
-        return 1 / (1 - overhead / self.cause.job.timeline.step_ns)
-
-    @property
     def stands_out(self) -> bool:
         clear = self.cause.kind not in _OFTEN_NOISE or self.gain > self.margin
         return min(self.alone, self.remaining) >= self.cause.least and clear
 
     @property
     def is_shared(self) -> bool:
-        return self.alone - float(self.savings.mean()) > _OVERLAP
+        return self.alone - self.gain > _OVERLAP
 
     @property
     def label(self) -> str:
@@ -145,5 +140,5 @@ def replay_of(run: Profile, tables: Reduced) -> Replay | None:
     """The replay of the ranks' graphs, stacked."""
     if (timeline := run.memo(as_laid_out)) is None:
         return None
-    job = Job(tables, timeline)
+    job = Job(tables, timeline, settings_of(run.facts))
     return Replay(run, job) if 0 < job.replayed_steps.sum() < np.inf else None

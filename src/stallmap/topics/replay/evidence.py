@@ -1,5 +1,6 @@
 """What the writer of a finding has at hand."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -22,8 +23,7 @@ from stallmap.topics.replay.job.activity import UNLABELLED, Activity, Detail
 from stallmap.topics.replay.job.job import Job
 
 _WORTH_NAMING = 0.1
-_LEAST_OVERHEAD = 0.03
-_MOST_AN_OPERATOR_NS = 10_000
+_COMPILED = re.compile("^Torch-Compiled|^CompiledFunction|Call CompiledFxGraph")
 _TELLING = 0.4
 _MOST_LOADED = 4
 
@@ -44,21 +44,6 @@ class Evidence:
         self.curves = pl.DataFrame()
         """What benchmarks beside the run measured."""
 
-    @cached_property
-    def overhead_ns(self) -> float:
-        """What the profiler adds to a step, where `record` measured that.
-
-        More than its operators could cost is the machine's drift, which slows all parts alike.
-        """
-        job, settings = self.job, self.settings
-        inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
-        if not (inside and outside):
-            return 0
-        operators = job.by_step(job.tasks["operators"].to_numpy(), job.of_kind(Task.HOST)).mean()
-        between = job.by_step(job.recorded.durations, job.of_kind(Task.HOST)).mean()
-        added = min(inside - outside, float(operators) * _MOST_AN_OPERATOR_NS, float(between) / 2)
-        return added if added >= _LEAST_OVERHEAD * inside else 0
-
     def share(self, count: str) -> float:
         """One of the timeline's counts of time, as a share of the recording."""
         return self.job.timeline.total(count) / max(self.job.timeline.total("span_ns"), 1)
@@ -66,6 +51,15 @@ class Evidence:
     def has_span(self, pattern: str, member: int = 0) -> bool:
         names = self.detail.spans(member)["name"].unique().cast(pl.String)
         return bool(names.str.contains(pattern).any())
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        """Whether most of what the host does is in code that `torch.compile` made."""
+        if self.settings.get("torch_compile"):
+            return True
+        spans = self.detail.host(0).spans
+        compiled = spans.union(spans.named(spans.on_host, _COMPILED.search))
+        return 2 * compiled.total > spans.union(spans.of_category("cpu_op")).total
 
     @cached_property
     def sharding(self) -> str | None:

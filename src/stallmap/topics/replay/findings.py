@@ -29,8 +29,8 @@ def findings(profile: Profile) -> list[Finding]:
 
 def _finding(tried: Experiment, facts: Evidence) -> Finding:
     job, cause, draft = facts.job, tried.cause, tried.cause.describe()
-    step, gain = job.timeline.step_ns, tried.gain
-    saved = step * min(float(tried.savings.mean()), 1)
+    step, gain = job.timeline.step_ns - job.overhead_ns, tried.gain
+    saved = step * gain
     whole = "the mean step" if job.steps.marked else "the recording"
     replayed = (
         f'In the replay "{tried.label}", {whole} goes from {units.duration(step)} to '
@@ -42,9 +42,10 @@ def _finding(tried: Experiment, facts: Evidence) -> Finding:
             f"another {units.duration(saved)} of today's {units.duration(step)}. Alone it "
             f"saves {tried.alone:.0%}, partly by hiding those causes."
         )
-    if facts.overhead_ns and not cause.slowed_by_profiler:
+    if job.overhead_ns:
         replayed += (
-            f" The gain is of the {units.duration(step - facts.overhead_ns)} without the profiler."
+            " That is without the profiler, with which a step takes "
+            f"{units.duration(job.timeline.step_ns)}."
         )
     members = draft.members or [cause.member or 0] * (cause.member is not None)
     ranks = [job.ranks[member] for member in members]

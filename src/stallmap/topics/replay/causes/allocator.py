@@ -31,7 +31,7 @@ class Allocator(Cause):
         return self.facts.shares_in(self._calls)
 
     def applies(self, fixed: State, won: float) -> bool:
-        return self.facts.share("allocator_ns") >= LEAST_GAIN
+        return self.job.steps.marked and self.facts.share("allocator_ns") >= LEAST_GAIN
 
     def change(self, state: State) -> State:
         return state.lasting(state.durations * (1 - self._shares))

@@ -47,8 +47,6 @@ class Cause(ABC):
     caveat: ClassVar[str | None] = None
     spread: tuple[float, float] = (1, 1)
     """For `reach`, as factors."""
-    slowed_by_profiler: ClassVar[bool] = False
-    """Its time is that of many operators, each of which the profiler lengthens."""
     counts_alone: ClassVar[bool] = False
     """Its gain includes time that earlier causes explain too."""
     is_final: ClassVar[bool] = False

@@ -126,6 +126,8 @@ def _operations(facts: Evidence, operations: pl.DataFrame) -> Iterator[str]:
         size = f", mostly of {units.size(row['bytes'])}" if row["bytes"] else ""
         calls = f"{units.number(round(row['calls'], 1))} call{'s' * (row['calls'] != 1)}{size}"
         name = "Unnamed collectives" if row["op"] == "unknown" else row["op"]
+        if row["transfer_ns"] + (row["wait_ns"] or 0) > facts.job.timeline.step_ns:
+            calls += ", summed over calls that run side by side"
         if row["wait_ns"] is None:
             yield f"{name}: {facts.each(row['transfer_ns'])} in {calls}."
         else:

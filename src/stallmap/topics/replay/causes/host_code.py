@@ -17,6 +17,7 @@ from stallmap.topics.replay.causes.base import (
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import described
 from stallmap.topics.replay.graph.tasks import Task
+from stallmap.topics.replay.job.activity import UNLABELLED, Activity
 from stallmap.topics.replay.job.job import State
 
 _ADVICE = {
@@ -30,6 +31,11 @@ _ADVICE = {
     r"(?i)^optimizer": "The time is inside optimizer.step() and outside its operators: in hooks, "
     "or "
     "in an update on the host. `stallmap record` names the function.",
+}
+_FIND_IT = {
+    "pytorch": "Find the function with `stallmap record`, which samples Python stacks.",
+    "xla": "Record with the Python tracer on, `python_tracer_level=1`, to see the function.",
+    "nsys": "Put NVTX ranges around the loop's parts, to see which one it is.",
 }
 _MAYBE_SET_UP = " With no other step to compare, this may be set-up or compilation."
 _MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|collat|read|preproc")
@@ -66,18 +72,17 @@ class HostCode(Cause):
     def describe(self) -> Draft:
         facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
         times, tasks = self._times[member], self._tasks & (job.member == self._worst)
-        names = described(facts.detail.activity(member, tasks, len(times)))
+        activity = facts.detail.activity(member, tasks, len(times))
+        names, (subject, advice) = described(activity), self._unnamed(activity)
         idle = "launches nothing" if facts.on_device else "runs no operator of the model"
         lasting = (
             f"For {facts.each(float(times.mean()))}, the host {idle} for a millisecond or more at "
             "a time." + _MAYBE_SET_UP * (len(times) == 1)
         )
         draft = Draft(
-            "Host code that leaves the device idle costs"
-            if facts.on_device
-            else "Code outside the model costs",
+            f"{subject} costs",
             [lasting, names and f"It is then in {names}."],
-            advice=advice_for(culprit, has_device=facts.on_device),
+            advice=advice_for(culprit, has_device=facts.on_device) if culprit else advice,
             window=facts.longest(tasks),
             culprit=culprit,
             bound=None if culprit and culprit.location else "some of that work may be needed",
@@ -99,15 +104,31 @@ class HostCode(Cause):
         if job.steps.marked:
             return draft
         return draft._replace(
-            title=draft.title if culprit else "The device waits for host code for",
+            title=draft.title if culprit else f"{subject} takes",
             advice=f"Record a few marked steps after warm-up, to see if it recurs. {draft.advice}",
             predicts=False,
         )
 
+    def _unnamed(self, activity: Activity) -> tuple[str, str]:
+        """What to call it, and the advice, where no one function or range has most of the time."""
+        total = max(sum(activity.names.values()), 1)
+        top = max(activity.names, key=activity.names.__getitem__, default=UNLABELLED)
+        advice = _FIND_IT.get(self.facts.run.stated.get("producer") or "", _FIND_IT["pytorch"])
+        if top == UNLABELLED:
+            sides = (("after", activity.blank_after), ("before", activity.blank_before))
+            where = [f"{word} `{units.shorten(name, 40)}`" for word, name in sides if name]
+            return f"Unrecorded code on the host {' and '.join(where)}".strip(), advice
+        small = sum(ns for name, ns in activity.names.items() if name.startswith("aten::"))
+        if activity.names[top] < 0.2 * total < small / 3:
+            advice = (
+                "Remove views and reshapes from Python loops, or trace them once with "
+                "`torch.compile`."
+            )
+            return "A run of small operators that launch nothing", advice
+        return f"Host code, led by `{units.shorten(top, 50)}`,", advice
 
-def advice_for(culprit: Culprit | None, *, has_device: bool) -> str:
-    if culprit is None:
-        return "Find the function with `stallmap record`, which samples Python stacks."
+
+def advice_for(culprit: Culprit, *, has_device: bool) -> str:
     for pattern, advice in _ADVICE.items():
         if any(re.search(pattern, name) for name in (culprit.name, culprit.callee or "")):
             return (

@@ -22,8 +22,6 @@ class Launch(Cause):
         "step's time with that of a run without it."
     )
 
-    slowed_by_profiler = True
-
     @property
     def least(self) -> float:
         return LEAST_GAIN if self.facts.on_device else _LEAST_ON_HOST
@@ -53,9 +51,14 @@ class Launch(Cause):
             )
         if facts.run.stated.get("producer") == "xla":
             return "Compile more of the step as one function, with `jax.jit` or `tf.function`."
+        if facts.has_span("^vllm/"):
+            return (
+                "Let vLLM replay CUDA graphs: run without `--enforce-eager`, in batches that it "
+                "captured."
+            )
         if not facts.has_span("^aten::"):
             return "Capture the step's kernels in a CUDA graph, or fuse them into fewer."
-        if facts.settings.get("torch_compile") or facts.has_span("Torch-Compiled|CompiledFunction"):
+        if facts.is_compiled:
             return 'It is compiled already. Replay it as a graph too: `mode="reduce-overhead"`.'
         return (
             "Replay the step as a CUDA graph: `model = torch.compile(model, "
@@ -69,11 +72,7 @@ class Launch(Cause):
             "Python between small operators costs",
             [f"It takes {self.facts.each(float(saved.mean()))}, between {count:,.0f} operators."],
             advice="Give each operator more work, with a larger batch_size"
-            + (
-                "."
-                if self.facts.settings.get("torch_compile")
-                else ", or use `torch.compile(model)`."
-            ),
+            + ("." if self.facts.is_compiled else ", or use `torch.compile(model)`."),
             window=window,
             bound="some time between operators remains",
         )

@@ -24,7 +24,6 @@ _LEAST_TENSORS = 8
 
 class Optimizer(Cause):
     kind, name, label = "hotspot", "optimizer", "The optimizer in one pass"
-    slowed_by_profiler = True
     caveat = "The gain assumes one pass over the tensors, as fast as one of today's operators."
 
     @cached_property

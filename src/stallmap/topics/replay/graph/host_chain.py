@@ -74,7 +74,7 @@ class HostTime:
         Without a device, the time between operators.
         """
         work, busy = self._work, self._host.activities
-        if not work.on_device and self._host.spans.of_category("cpu_op").any():
+        if self._host.runs_the_model:
             steps = Intervals.of(self._steps.start, self._steps.end)
             return steps - busy["operators"] - busy["optimizer"] - busy["comm"]
         issued, length = work.issued[work.launched], (work.end - work.start)[work.launched]

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.statistics import Floats
+from stallmap.model.tables.settings import Settings
 from stallmap.model.trace import Reduced
 from stallmap.timeline.coverage import gaps
 from stallmap.timeline.run import RunTimeline
@@ -15,6 +16,7 @@ from stallmap.timeline.work import SLACK_NS
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.engine import DROPPED, Graph
 from stallmap.topics.replay.job.hidden_waits import hidden_waits
+from stallmap.topics.replay.job.overhead import without_profiler
 
 MOST_ERROR = 0.05
 """Beyond this error of the unchanged replay, a gain is only a bound."""
@@ -34,7 +36,7 @@ class State:
 class Job:
     """A member is a rank's position in `ranks`, and a step its position in `steps.numbers`."""
 
-    def __init__(self, tables: Reduced, timeline: RunTimeline) -> None:
+    def __init__(self, tables: Reduced, timeline: RunTimeline, settings: Settings) -> None:
         self.timeline, self.world_size = timeline, timeline.world_size
         self.steps = steps = timeline.steps
         self.ranks, self.recorded_steps = steps.ranks, timeline.steady_lengths
@@ -58,6 +60,8 @@ class Job:
         durations[hidden["gap"]] = hidden["duration_ns"].to_numpy()
         self.recorded = State(durations)
         self._join(links, hidden)
+        operators = self.by_step(tasks["operators"].to_numpy(), self.step != NONE)
+        self._unprofiled = without_profiler(tasks, float(np.median(operators)), settings)
 
     def of_kind(self, *kinds: Task) -> Mask:
         """The tasks of these kinds within the steps that are measured."""
@@ -119,8 +123,16 @@ class Job:
 
     def savings(self, state: State) -> Floats:
         """What a changed replay saves in each step, as a share of the mean step."""
-        step = max(self.recorded_steps.mean(), self._baseline.mean())
+        step = max(self.timeline.step_ns - self.overhead_ns, self._baseline.mean())
         return np.asarray((self._baseline - self._delayed(state)) / step)
+
+    @cached_property
+    def overhead_ns(self) -> float:
+        """What the profiler adds to the mean step. Gains are of the step without it."""
+        if (self._unprofiled == 1).all():
+            return 0
+        lighter = self.replay(self.recorded.lasting(self.recorded.durations * self._unprofiled))
+        return float((self.replayed_steps - lighter).mean())
 
     def gain(self, state: State) -> float:
         return float(self.savings(state).mean())
@@ -132,7 +144,7 @@ class Job:
     def _delayed(self, state: State) -> Floats:
         """Delays that nothing explains count toward the error, and no change may claim them."""
         delays = self.tasks["unexplained_ns"].to_numpy()
-        return self.replay(state.lasting(state.durations + delays))
+        return self.replay(state.lasting(state.durations * self._unprofiled + delays))
 
     def _placed(self, calls: pl.DataFrame) -> pl.DataFrame:
         """The timeline's calls, with their tasks."""

@@ -1,0 +1,23 @@
+"""What the profiler itself adds to a step, where `record` has timed steps without it too."""
+
+import numpy as np
+import polars as pl
+
+from stallmap.model.statistics import Floats
+from stallmap.model.tables.settings import Settings
+
+LEAST_SHARE = 0.03
+MOST_AN_OPERATOR_NS = 10_000
+"""A larger difference is the machine's drift, which slows all parts of a step alike."""
+_MOST_OF_A_TASK = 0.75
+
+
+def without_profiler(tasks: pl.DataFrame, operators_a_step: float, settings: Settings) -> Floats:
+    """The share of each task that remains, with the overhead taken off its operators."""
+    inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
+    if inside and outside and operators_a_step:
+        each = min((inside - outside) / operators_a_step, MOST_AN_OPERATOR_NS)
+        if each * operators_a_step >= LEAST_SHARE * inside:
+            share = each * tasks["operators"].to_numpy() / tasks["duration_ns"].to_numpy().clip(1)
+            return np.asarray(1 - share.clip(max=_MOST_OF_A_TASK))
+    return np.ones(1)
