@@ -10,8 +10,8 @@ from typing import NamedTuple
 import stallmap
 from benchmarks.faults import running
 from benchmarks.faults.cases import CASES, HEALTHY, Case
+from benchmarks.frameworks import frameworks_python
 from benchmarks.harness import Scoreboard, workspace
-from benchmarks.record.__main__ import _own_environment
 
 
 class Score(NamedTuple):
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--kept", action="store_true", help="use what earlier runs left")
     parser.add_argument("--python", type=Path, help="one that has Transformers and Lightning")
     options = parser.parse_args()
-    lab, board, python = workspace("faults"), Scoreboard(), options.python or _own_environment()
+    lab, board, python = workspace("faults"), Scoreboard(), options.python or frameworks_python()
     scores, healthy = [], []
     for case in (case for case in CASES if re.search(options.only, case.job)):
         recording, truth = lab / case.job, lab / f"{case.job}.gain"

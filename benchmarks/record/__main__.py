@@ -1,22 +1,14 @@
 """Measure what `record` costs real trainings, and how true its samples are."""
 
 import argparse
-import os
 import re
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
-from benchmarks.harness import Scoreboard, workspace
+from benchmarks.frameworks import frameworks_python
+from benchmarks.harness import Scoreboard
 from benchmarks.record.overhead import STACKS, judge_outside, judge_stack
 from benchmarks.record.sampling import judge_sampling
-
-_INSTALLS = (
-    ["torch==2.13.0", "setuptools", "wheel", "ninja"],
-    ["transformers", "accelerate", "lightning", "py-spy"],
-    ["--no-build-isolation", "deepspeed"],
-)
 
 
 def main() -> None:
@@ -25,7 +17,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, help="one that has the frameworks and py-spy")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    python, board = options.python or _own_environment(), Scoreboard()
+    python, board = options.python or frameworks_python(), Scoreboard()
     chosen = [name for name in STACKS if re.search(options.only, name)]
     slower = [judge_stack(board, python, name, options.rounds) for name in chosen]
     if slower:
@@ -35,18 +27,6 @@ def main() -> None:
     if re.search(options.only, "sampling"):
         judge_sampling(board, python)
     board.finish()
-
-
-def _own_environment() -> Path:
-    folder = workspace("record") / "venv"
-    python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        for words in _INSTALLS:
-            pip = [python, "-m", "pip", "install", "--quiet", *words]
-            subprocess.run(pip, check=True, env=os.environ | {"DS_BUILD_OPS": "0"})
-        (folder / "ready").touch()
-    return python
 
 
 if __name__ == "__main__":

@@ -86,6 +86,10 @@ class Profile:
         return self.table("work")
 
     @property
+    def samples(self) -> pl.DataFrame:
+        return self.table("samples")
+
+    @property
     def facts(self) -> pl.DataFrame:
         return self.table("facts")
 

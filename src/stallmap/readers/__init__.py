@@ -7,7 +7,7 @@ TOPIC = Topic(
         Format("parquet_export", "stallmap's Parquet exports", "parquet_export"),
         Format("optrace", "pipeline-parallel operation traces", "optrace"),
         Format("nsys", "Nsight Systems SQLite exports", "nsys"),
-        Format("recording", "machine counters from `stallmap record`", "recording"),
+        Format("recording", "counters and samples from `stallmap record`", "recording"),
         Format("kineto", "PyTorch, JAX and TensorFlow traces", "kineto"),
         Format("aicb", "AICB logs and workloads", "aicb"),
         Format("nvprof", "nvprof output", "nvprof", loose=True),

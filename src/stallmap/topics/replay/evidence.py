@@ -71,7 +71,8 @@ class Evidence:
 
     def samples(self, member: int, thread: str = TRAINING) -> pl.DataFrame:
         rows = self.run.stored("samples").drop_nulls(["time_ns", "duration_ns"])
-        return rows.filter(pl.col("rank").eq_missing(self.job.ranks[member]), thread=thread)
+        own = pl.col("rank").eq_missing(self.job.ranks[member])
+        return rows.filter(own, pl.col("callee").ne_missing("stallmap.probe"), thread=thread)
 
     def time_of(self, member: int, tasks: Mask) -> Intervals:
         """When the host was in these tasks of the member."""
