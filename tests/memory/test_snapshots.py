@@ -182,7 +182,7 @@ def test_events_that_do_not_add_up_are_warned_of(tmp_path):
 
 def test_a_real_trace_leaks_where_it_was_staged_to():
     [finding] = findings(RECORDED / "events_cpu_leak.json.gz")
-    assert finding.title.startswith("Memory leaks on the host: 1 MiB a step")
+    assert finding.title == "Memory leaks on the host: 1 MiB a step, from aten::clone"
     assert findings(RECORDED / "events_cpu_steady.json.gz") == []
 
 
@@ -198,3 +198,9 @@ def test_damage_gives_a_report_or_our_error(tmp_path):
     for _ in range(20):
         (tmp_path / "s").write_bytes(damaged(whole, seeded))
         assert report_or_refusal(tmp_path / "s").startswith(("<!doctype", str(tmp_path)))
+
+
+def test_a_snapshot_joins_the_one_trace_of_a_job_without_ranks(tmp_path):
+    shutil.copy(RECORDED / "events_cpu_steady.json.gz", tmp_path)
+    train(2).write(tmp_path / "snapshot.pickle")
+    assert len(stallmap.load(tmp_path).runs) == 1

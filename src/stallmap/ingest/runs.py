@@ -53,11 +53,15 @@ def group_runs(readings: Sequence[Reading], warn: Callable[[Notice], None]) -> l
     clashes: list[str] = []
     by_source: dict[str, Run] = {}
     traced = {os.path.dirname(r.source): r.job for r in reversed(readings) if r.ranks and r.job}
+    timed = [r.source for r in readings if r.ranks and not r.companion]
+    counts = Counter(map(os.path.dirname, timed))
+    lone = {os.path.dirname(path): path for path in timed if counts[os.path.dirname(path)] == 1}
     for reading in sorted(readings, key=lambda reading: reading.companion):
-        if reading.companion and reading.source in by_source:
-            by_source[reading.source].readings.append(reading)
-            continue
         folder = os.path.dirname(reading.source)
+        beside = by_source.get(reading.source) or by_source.get(lone.get(folder, ""))
+        if reading.companion and beside:
+            beside.readings.append(reading)
+            continue
         job = traced.get(folder, "companions") if reading.companion else reading.job
         candidates = [] if job is None else jobs.setdefault((folder, job), [])
         claims = _claims(reading)

@@ -60,7 +60,7 @@ class Finding:
 
     def describe_gain(self) -> str:
         if self.gain is None:
-            return "no gain predicted"
+            return "fatal" if self.severity == "fatal" else "no gain predicted"
         amount = units.share(self.gain)
         return f"up to {amount}" if self.basis == "bound" else f"{amount} ({self.basis})"
 

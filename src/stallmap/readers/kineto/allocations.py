@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 from stallmap.readers.kineto.schema import NONE, Id
 
 NAME = Raw(b'"[memory]"')
-FIELDS = ("time_ns", "device", "change", "memory_allocated", "memory_reserved")
+FIELDS = ("time_ns", "device", "change", "memory_allocated", "memory_reserved", "memory_address")
 """Each is 64 bits. `NONE` is the host as a device, and unknown as a total."""
 _HOST = 0
 _PACK = struct.Struct("q" * len(FIELDS)).pack
@@ -20,6 +20,7 @@ class _Allocation(Struct, gc=False):
     device: Id = field(name="Device Id", default=0)
     allocated: Id = field(name="Total Allocated", default=NONE)
     reserved: Id = field(name="Total Reserved", default=NONE)
+    address: Id = field(name="Addr", default=NONE)
 
 
 _DECODE = msgspec.json.Decoder(_Allocation, strict=False).decode
@@ -31,6 +32,6 @@ def packed(time_ns: int, args: Raw) -> bytes | None:
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     if event.device_type == _HOST:  # It has no caching allocator, and states a reserve of zero.
-        return _PACK(time_ns, NONE, event.change, event.allocated, NONE)
+        return _PACK(time_ns, NONE, event.change, event.allocated, NONE, event.address)
     device = event.device if 0 <= event.device < 2**31 else 0
-    return _PACK(time_ns, device, event.change, event.allocated, event.reserved)
+    return _PACK(time_ns, device, event.change, event.allocated, event.reserved, event.address)

@@ -19,6 +19,7 @@ def memory_counters(records: bytes, base_ns: int, rank: int | None) -> pl.DataFr
         pl.when(device != NONE).then(device),
         pl.when(allocated != NONE).then(allocated).otherwise(net),
         pl.when(reserved != NONE).then(reserved),
+        pl.col("memory_address").replace(NONE, None),
     )
     rows = totals.unpivot(index=["time_ns", "device"], variable_name="name").drop_nulls("value")
     return conform("counters", rows.with_columns(rank=pl.lit(rank), unit=pl.lit("bytes")))
