@@ -36,6 +36,27 @@ def test_flops_are_exact_and_times_agree(path):
             assert timed["flops"].sum() == facts["timed_flops"], key
 
 
+def causes(path):
+    return [finding.cause for finding in stallmap.diagnose(CORPUS / path)]
+
+
+@pytest.mark.parametrize("path", ["kineto/hta_ns_resolution", "../cases/fp32_gemm_silent"])
+def test_fp32_comes_first(path):
+    assert causes(path)[0] == "precision"
+
+
+def test_the_casts_that_a_real_fix_removed():
+    assert "copies" in causes("pairs/compiled_dequant/before")
+    assert "copies" not in causes("pairs/compiled_dequant/after")
+
+
+@pytest.mark.parametrize(
+    "case", ["deepseek_train", "tl_b200_eager", "tl_h100_bert", "tl_mi300_bert"]
+)
+def test_16_bits_are_not_blamed(case):
+    assert "precision" not in causes(f"kineto/{case}")
+
+
 def test_a_well_tuned_job_gets_its_mfu_and_no_nagging():
     report = stallmap.build_report(stallmap.load(CORPUS / "kineto/nanogpt_healthy_rank0")).to_dict()
     assert 0.3 < report["efficiency"][0]["mfu"] < 0.5

@@ -9,6 +9,7 @@ TOPIC = Topic(
         Format("nsys", "Nsight Systems SQLite exports", "nsys"),
         Format("recording", "counters and samples from `stallmap record`", "recording"),
         Format("kineto", "PyTorch, JAX and TensorFlow traces", "kineto"),
+        Format("xplane", "XPlane profiles of JAX and TensorFlow", "xplane"),
         Format("aicb", "AICB logs and workloads", "aicb"),
         Format("nvprof", "nvprof output", "nvprof", loose=True),
         Format("nsys_stats", "`nsys stats` output", "nsys_stats", loose=True),
