@@ -33,6 +33,6 @@ def test_the_last_rank_to_arrive_is_counted(corpus):
     assert counted == paper["cross_rank"]["arrived_last"]
 
 
-@pytest.mark.parametrize("name", ["hta_ns_resolution", "deepseek_train"])
+@pytest.mark.parametrize("name", ["nanogpt_healthy_rank0", "deepseek_train"])
 def test_busy_devices_get_no_gain(corpus, name):
     assert not any(finding.gain for finding in stallmap.diagnose(corpus / "kineto" / name))

@@ -36,7 +36,10 @@ def content(path):
 
 
 def is_text(path):
-    return not content(path).startswith((b"PAR1", b"SQLite"))
+    return (
+        not content(path).startswith((b"PAR1", b"SQLite", b"\x80"))
+        and ".xplane.pb" not in path.name
+    )
 
 
 def _samples():

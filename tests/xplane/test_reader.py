@@ -1,6 +1,7 @@
 """XPlane profiles: real ones of JAX on a CPU, and written ones for GPUs and TPUs."""
 
 import gzip
+import shutil
 
 import polars as pl
 import pytest
@@ -183,3 +184,13 @@ def test_flops_come_from_the_compiled_program(fixtures):
         4 * a * b * c * d * result
         for (a, b, c, d), result in zip(sides, work["elements"], strict=True)
     ]
+
+
+def test_the_json_that_repeats_a_profile_is_not_a_second_run(fixtures, tmp_path):
+    plane = min((fixtures / "xplane").glob("*.xplane.pb*"))
+    shutil.copy(plane, tmp_path / "host.xplane.pb")
+    shutil.copy(
+        min((fixtures / "kineto" / "ddp_2ranks").iterdir()), tmp_path / "host.trace.json.gz"
+    )
+    profile = stallmap.load(tmp_path)
+    assert (len(profile.runs), len(profile.skipped)) == (1, 1)

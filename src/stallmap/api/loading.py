@@ -16,7 +16,7 @@ from stallmap.io.store import Store
 from stallmap.model.errors import InputError, UsageError
 from stallmap.model.options import Limits, ReadOptions
 from stallmap.model.profile import Profile
-from stallmap.model.reading import Reading
+from stallmap.model.reading import Reading, SkippedFile
 from stallmap.model.topic import formats
 from stallmap.model.units import listed
 
@@ -68,6 +68,7 @@ def load(
             errors=found.errors,
         )
         files.read(found.sources)
+    _skip_second_copies(files)
     readings = _combined(files)
     if not readings:
         raise _nothing_read(named, files)
@@ -79,6 +80,20 @@ def as_profile(data: Data) -> Profile:
     if isinstance(data, Profile):
         return data
     return load(data) if isinstance(data, str | os.PathLike) else load(*data)
+
+
+def _skip_second_copies(files: Dispatch) -> None:
+    """JAX and TensorFlow write each profile twice, and the JSON holds less."""
+    copies = {
+        source.path.replace(".xplane.pb", ".trace.json").removesuffix(".gz")
+        for source, _ in files.parsed
+        if ".xplane.pb" in source.name
+    }
+    twice = [source for source, _ in files.parsed if source.path.removesuffix(".gz") in copies]
+    files.skipped += [
+        SkippedFile(s.path, "it repeats the .xplane.pb file beside it") for s in twice
+    ]
+    files.parsed = [pair for pair in files.parsed if pair[0] not in twice]
 
 
 def _combined(files: Dispatch) -> list[tuple[str, Reading]]:

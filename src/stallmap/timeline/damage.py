@@ -12,7 +12,7 @@ from stallmap.timeline.work import SLACK_NS
 
 COLD = {
     "module loading": r"Module ?Load|LibraryLoad|Lazy Function Loading|Driver Compiler",
-    "compilation": rf"{PAUSES['recompile']}|^(?:backend_compile|XlaCompile|nvrtc)",
+    "compilation": rf"{PAUSES['recompile']}|^(?:XlaCompile|nvrtc)",
     "autotuning": r"(?i)autotun(?:e|ing)(?!r\.run)|cudnnFind|miopenFind|benchmark_all_configs",
 }
 COLD_COLUMNS = {

@@ -1,15 +1,12 @@
 """A finding for each cause whose better kernels would shorten the step."""
 
-import re
-
 import polars as pl
 
 from stallmap.model import units
 from stallmap.model.finding import Finding, Location
 from stallmap.model.profile import Profile
+from stallmap.timeline.sites import location_of
 from stallmap.topics.efficiency.analysis.experiments import Experiment, experiments, gain, savings
-
-_FRAME = re.compile(r"\$?(.+?)(?:\((\d+)\): |:(\d+) )(.+)")
 
 
 def findings(profile: Profile) -> list[Finding]:
@@ -58,5 +55,4 @@ def _finding(run: str, tried: Experiment) -> Finding:
 def _location(affected: pl.DataFrame) -> Location | None:
     """The user's function that launches the most of the saving, where the trace has stacks."""
     lines = affected.group_by(pl.col("line").cast(pl.String)).agg(pl.sum("saved_ns")).drop_nulls()
-    match = _FRAME.fullmatch(lines.sort("saved_ns", "line")["line"][-1]) if lines.height else None
-    return Location(match[1], int(match[2] or match[3]), match[4]) if match else None
+    return location_of(lines.sort("saved_ns", "line")["line"][-1]) if lines.height else None

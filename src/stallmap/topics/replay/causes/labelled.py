@@ -139,6 +139,11 @@ class Recompile(LabelledPause):
         return f"The last reason: {units.shorten(self._reason, 200)}." if self._reason else None
 
     def advice(self) -> str:
+        if self.facts.run.stated.get("producer") == "xla":
+            return (
+                "XLA compiles again for each new shape or static argument. Pad batches to fixed "
+                "shapes; `JAX_LOG_COMPILES=1` names the function."
+            )
         if re.search("size mismatch|stride mismatch|size\\(\\)", self._reason):
             return (
                 "Shapes change between steps. Compile once for all: `torch.compile(model, "

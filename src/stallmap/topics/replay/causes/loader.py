@@ -25,6 +25,10 @@ _TF_DATA = (
     "End the tf.data pipeline with `.prefetch(tf.data.AUTOTUNE)`, and set num_parallel_calls on "
     "its map and interleave."
 )
+_BESIDE_XLA = (
+    "Prepare the next batches while a step runs: in worker processes, or in a thread that fills a "
+    "queue with `jax.device_put(batch)`."
+)
 _AHEAD = (
     "Do that work once, ahead of training: `stallmap tune` finds the best split, and builds it."
 )
@@ -137,6 +141,8 @@ class Loader(Cause):
         code = f"num_workers={count}, persistent_workers=True{more}"
         if "IteratorGetNext" in names:
             return "", _TF_DATA
+        if self.facts.run.stated.get("producer") == "xla":
+            return "", _BESIDE_XLA
         if guessed:
             setting = (
                 "No range is named as a loader. The host launches nothing, then uploads a batch."
