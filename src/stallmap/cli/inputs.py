@@ -41,9 +41,10 @@ class Loader:
     comm_pattern: Annotated[
         str | None, _option("More kernels to count as communication.", "REGEX")
     ] = None
-    log_pattern: Annotated[str | None, _option("Lines of a log that report a step.", "REGEX")] = (
-        None
-    )
+    log_pattern: Annotated[
+        str | None,
+        _option("Lines that report a step, with groups named step and ms, s or elapsed.", "REGEX"),
+    ] = None
     peaks: Annotated[
         str | None, _option("The GPU's peaks in TFLOP/s and GB/s: bf16=989,memory=3350.", "LIST")
     ] = None

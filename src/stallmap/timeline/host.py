@@ -16,7 +16,8 @@ PAUSES = {
     # A bare "checkpoint" in an operator's name is activation checkpointing, which is ordinary work.
     "checkpoint": r"checkpoint.?sav|sav(?:e|ing).?(?:checkpoint|ckpt)|^torch\.save"
     r"|serialization\.py.*: save$",
-    "recompile": rf"^{labels.COMPILE}|dynamo_timed\)$|^_compile\.|^backend_compile",
+    "recompile": rf"^{labels.COMPILE}|dynamo_timed\)$|^_compile\."
+    "|^backend_compile|^lower_sharding_computation|^trace_to_jaxpr",
     "worker_restart": f"^{labels.WORKER_START}$",
     "garbage_collection": r"garbage.?collect|^gc$|\bgc[._ ]collect|built-in function collect>",
 }
