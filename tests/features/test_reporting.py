@@ -129,8 +129,8 @@ def test_brief_names(name, brief):
 
 
 def test_names_that_shorten_alike_stay_apart():
-    assert list(brief_names(["f<int>(int)", "f<float>(int)", "g()"]).values()) == [
-        "f #1",
-        "f #2",
-        "g",
-    ]
+    briefs = brief_names(["f<int>(int)", "f<float>(int)", "g()"])
+    assert [brief[:3] for brief in briefs.values()] == ["f #", "f #", "g"]
+    assert len(set(briefs.values())) == 3
+    elsewhere = brief_names(["f<char>(int)", "f<float>(int)", "f<int>(int)"])
+    assert elsewhere["f<int>(int)"] == briefs["f<int>(int)"]

@@ -3,7 +3,7 @@ import pytest
 
 import stallmap
 from benchmarks.traces.generate import write_rank
-from stallmap.topics.viewer.analysis import MOST_DEPTH, condense, lanes_of
+from stallmap.topics.viewer.analysis.bars import MOST_DEPTH, condense, lanes_of
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +26,17 @@ def test_bars_are_bounded_and_account_for_every_span(spans, budget):
 
 def test_a_focus_window_keeps_its_spans_whole(spans):
     start, end = spans["start_ns"].sort().gather([1000, 1300])
-    bars = condense(spans, lanes_of(spans), 1000, [(start, end)])
+    bars = condense(spans, lanes_of(spans), 1400, [(start, end)])
     inside = pl.col("start_ns").is_between(start, end, closed="left")
-    columns = ["start_ns", "duration_ns", "name"]
+    columns = ["start_ns", "duration_ns"]
     assert set(bars.filter(inside).select(columns).rows()) == set(
         spans.filter(inside).select(columns).rows()
     )
+
+
+def test_a_drawn_kernel_keeps_its_operator_though_that_is_merged(spans):
+    bars = condense(spans, lanes_of(spans), 1000)
+    kernels = spans[bars.filter(count=1)["span"]].filter(kind="compute").drop_nulls("parent")
+    drawn, held = (set(spans["id"][bars.filter(count=count)["span"]]) for count in (1, 0))
+    assert set(kernels["parent"]) - drawn
+    assert set(kernels["parent"]) <= drawn | held

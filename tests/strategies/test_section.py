@@ -27,9 +27,13 @@ def test_the_sliders_rank_as_the_command_does(edited, tmp_path, open_report):
     names = page.locator(".widget-weights tbody td:first-child")
     assert names.first.inner_text().startswith(hostile)
 
+    strategies = [name.split(",")[0] for name in names.all_inner_texts()]
+    assert len(set(strategies)) == len(strategies) > 1
+    page.get_by_label("List every setting").check()
+
     def slide(*weights):
         for slider, weight in zip(
-            page.locator(".widget-weights input").all(), weights, strict=True
+            page.locator(".widget-weights input[type=range]").all(), weights, strict=True
         ):
             slider.fill(str(weight))
 

@@ -45,11 +45,11 @@ def test_many_ranks_and_steps_are_merged_and_the_slow_rank_is_still_named():
     ranks = [lockstep(40, 130)] * 70
     ranks[37] = lockstep(80, 130)
     (section,) = breakdown.sections(profile_of(*ranks))
-    own = block(section, Heatmap, "outside communication")
+    own = block(section, Heatmap, "Waiting caused")
     assert len(own.rows) <= 32
     assert len(own.columns) <= 60
     peaks = {row: max(values) for row, values in zip(own.rows, own.values, strict=True)}
-    assert {row: peak for row, peak in peaks.items() if peak != 50} == {"rank 36–38": 90}
+    assert {row: peak for row, peak in peaks.items() if peak} == {"rank 36–38": 40}
     bars = block(section, Chart, "by device").series[0]
     assert (len(bars.y), bars.y[0]) == (11, "rank 37")
     spread = block(section, Table, "Spread").frame.filter(figure="Compute")
@@ -82,6 +82,6 @@ def test_the_sections_draw_in_a_browser_and_names_stay_text(open_report, tmp_pat
     path.write_text(render_html(Page(title="job", verdict="", sections=sections)), "utf-8")
     page = open_report(path)
     drawn = sum(isinstance(b, Chart | Heatmap) for section in sections for b in section.blocks)
-    assert page.locator(".js-plotly-plot").count() == drawn >= 6
+    assert page.locator(".js-plotly-plot").count() == drawn >= 5
     assert page.locator("img").count() == 0
     assert page.get_by_role("cell", name=name).count() >= 3

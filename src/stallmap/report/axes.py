@@ -1,6 +1,7 @@
 """Axes in human units, from values in base units."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -25,6 +26,23 @@ _LABEL_CHARACTERS = 36
 def chart_text(text: str) -> str:
     """Plotly draws a subset of HTML, and fills in `%{...}`, so both are made inert."""
     return escape(text, quote=False).replace("%{", "&#37;{").replace("\n", "<br>")
+
+
+def cut_apart(names: Sequence[str], most: int) -> dict[str, str]:
+    """Each name in `most` characters. Those that would read the same keep where they differ."""
+    cuts = {name: units.shorten(name, most) for name in names}
+    for cut in set(cuts.values()):
+        if len(alike := [name for name in cuts if cuts[name] == cut]) > 1:
+            head = most // 3
+            for name in alike:
+                shared = max(len(os.path.commonprefix([name, o])) for o in alike if o != name)  # noqa: RUF071
+                start = max(head, min(shared - head // 2, len(name) - (most - head - 1)))
+                cuts[name] = units.shorten(f"{name[:head]}…{name[start:]}", most)
+    same = list(cuts.values())
+    return {
+        name: cut if same.count(cut) == 1 else f"{cut} ({same[:place].count(cut) + 1})"
+        for place, (name, cut) in enumerate(cuts.items())
+    }
 
 
 @dataclass(frozen=True)
@@ -66,10 +84,11 @@ def _categories(layout: dict[str, Any], values: Sequence[Any], upright: bool) ->
     # Positions stand in for names, so that two long names with one start stay apart.
     places = {name: index for index, name in enumerate(dict.fromkeys(map(str, values)))}
     shown = list(places.items())[:: math.ceil(len(places) / (48 if upright else 24)) or 1]
+    labels = cut_apart([name for name, _ in shown], _LABEL_CHARACTERS)
     ends = [-0.6, len(places) - 0.4]
     layout |= {
         "tickvals": [index for _, index in shown],
-        "ticktext": [chart_text(units.shorten(name, _LABEL_CHARACTERS)) for name, _ in shown],
+        "ticktext": [chart_text(labels[name]) for name, _ in shown],
         "range": ends[::-1] if upright else ends,
         "showgrid": False,
         "zeroline": False,

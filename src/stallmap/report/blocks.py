@@ -19,8 +19,13 @@ if TYPE_CHECKING:
 Values: TypeAlias = "Sequence[Any] | pl.Series"
 
 
-class _Drawn:
-    """Lets a chart display itself in a notebook."""
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    """A block with a title of its own, which a link can land on. A notebook can display it."""
+
+    evidence_for: Sequence[str] = ()
+    """The causes or kinds of the findings that it bears out. For a finding whose `section` is
+    another than this block's, write `section/cause`."""
 
     def _repr_html_(self) -> str:
         return Section("chart", "", [cast("Block", self)])._repr_html_()
@@ -51,11 +56,13 @@ class Column:
     key: str
     label: str
     unit: Unit = "text"
+    whole: str | None = None
+    """The key of the text that this column abbreviates, which a page searches and can show."""
 
 
 @dataclass(frozen=True)
-class Table:
-    """Rows in order of importance. Renderers keep the first ones, and say how many they cut."""
+class Table(Figure):
+    """Every row, in order of importance. A renderer that must cut keeps the first, and says so."""
 
     title: str
     frame: pl.DataFrame
@@ -63,7 +70,8 @@ class Table:
     note: str = ""
     terminal_rows: int | None = 12
     """None shows every row, and 0 leaves the table to the HTML."""
-    html_rows: int = 300
+    html_rows: int = 100
+    """How many a page draws before the table is scrolled."""
     in_summary: bool = False
     """Also print it in `stallmap report`, which otherwise shows only figures and text."""
 
@@ -98,7 +106,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Chart(_Drawn):
+class Chart(Figure):
     """Keep each under about 5,000 points: aggregate first, and say so in `note`."""
 
     title: str
@@ -114,7 +122,7 @@ class Chart(_Drawn):
 
 
 @dataclass(frozen=True)
-class Heatmap(_Drawn):
+class Heatmap(Figure):
     title: str
     columns: Sequence[str]
     rows: Sequence[str]
@@ -128,7 +136,7 @@ class Heatmap(_Drawn):
 
 
 @dataclass(frozen=True)
-class Widget(_Drawn):
+class Widget(Figure):
     """An interactive part, drawn by a script `NAME.js` and styled by `NAME.css` beside it, if any.
 
     The script calls `stallmap.widget(NAME, (element, data) => ...)`; see `assets/report.js` for
@@ -141,6 +149,8 @@ class Widget(_Drawn):
     note: str = ""
     colours: Sequence[str] = ()
     """The things whose colours the script will ask `stallmap.colour` for."""
+    helpers: Sequence[Path] = ()
+    """Further scripts that it needs."""
 
     @property
     def name(self) -> str:

@@ -2,12 +2,13 @@
 
 import math
 import textwrap
+from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from stallmap.model import units
-from stallmap.report.axes import ScaledAxis, chart_text, scale
+from stallmap.report.axes import ScaledAxis, chart_text, cut_apart, scale
 from stallmap.report.blocks import Axis, Chart, Heatmap, Series, Values
 from stallmap.report.palette import Palette
 
@@ -36,6 +37,9 @@ def chart_figure(chart: Chart, palette: Palette) -> Figure:
         chart.y, [value for series in chart.series for value in _list(series.y)], upright=True
     )
     traces = [_trace(chart, series, x, y, palette) for series in chart.series]
+    names = cut_apart([series.name for series in chart.series], 40)
+    for trace, series in zip(traces, chart.series, strict=True):
+        trace["name"] = chart_text(names[series.name])
     _tell_apart(traces)
     in_legend = sum(series.in_legend for series in chart.series)
     rows = len(y.categories or ())
@@ -47,6 +51,25 @@ def chart_figure(chart: Chart, palette: Palette) -> Figure:
         "height": min(900, max(200, 120 + 24 * rows)) if rows else _HEIGHT,
     }
     return {"data": traces, "layout": layout}
+
+
+def readings(figure: Chart | Heatmap, most: int) -> list[str]:
+    """Its first points, in words."""
+    if isinstance(figure, Heatmap):
+        found = (
+            f"{figure.y_label} {row}, {figure.x_label} {column}, {_reading(figure.z, value)}"
+            for row, values in zip(figure.rows, figure.values, strict=True)
+            for column, value in zip(figure.columns, values, strict=True)
+            if value is not None
+        )
+    else:
+        found = (
+            "; ".join(dict.fromkeys([series.name, _reading(figure.x, x), _reading(figure.y, y)]))
+            for series in figure.series
+            for x, y in zip(series.x, series.y, strict=True)
+            if x is not None and y is not None
+        )
+    return [reading.strip() for reading in islice(found, most)]
 
 
 def heatmap_figure(heatmap: Heatmap) -> Figure:
@@ -87,7 +110,6 @@ def _trace(chart: Chart, series: Series, x: ScaledAxis, y: ScaledAxis, palette: 
     style = _STYLES[series.style]
     more = [""] * len(xs) if series.hover is None else _list(series.hover)
     trace: Figure = style | {
-        "name": chart_text(units.shorten(series.name, 40)),
         "x": x.place(xs),
         "y": y.place(ys),
         "hovertext": [

@@ -13,26 +13,35 @@ from markupsafe import Markup
 
 from stallmap.model import units
 from stallmap.model.finding import Finding
-from stallmap.report import figures
-from stallmap.report.blocks import Block, Chart, Heatmap, Section, Table, Widget
+from stallmap.report import cells, figures
+from stallmap.report.blocks import Chart, Heatmap, Section, Table, Widget
+from stallmap.report.inputs import inputs_section
 from stallmap.report.jsonout import to_json
+from stallmap.report.outline import Outline, Placed
 from stallmap.report.palette import Palette
-from stallmap.report.summary import Page
+from stallmap.report.summary import Page, ranks_named
 from stallmap.report.warnings import grouped
 
 _ASSETS = Path(__file__).parent / "assets"
 _MOST_FINDINGS = 40
 _MOST_LISTED = 200
-_CELL_CHARACTERS = 400
 
 
-def render_html(page: Page) -> str:
-    """A `Page` without a title is only its sections."""
+def render_html(page: Page, *, light: bool = False) -> str:
+    """A `Page` without a title is only its sections. A `light` one draws charts without Plotly."""
+    findings = page.findings[:_MOST_FINDINGS]
+    outline = Outline([*page.sections, *inputs_section(page)], findings)
     drawn = _Drawings()
     sections = [
-        {"anchor": _anchor(page, index), "section": section, "blocks": drawn.add(section.blocks)}
-        for index, section in enumerate(page.sections)
+        {
+            "anchor": part.anchor,
+            "section": part.section,
+            "leading": list(map(drawn.view, part.leading)),
+            "folded": list(map(drawn.view, part.folded)),
+        }
+        for part in outline.parts
     ]
+    tables = cells.within_bounds(drawn.tables)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -41,27 +50,35 @@ def render_html(page: Page) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"counted": units.counted, "prose": _prose}
-    data = to_json({"drawings": drawn.items, "colours": drawn.palette.colours}, pretty=False)
+    environment.globals["tables"] = tables
+    content = {"drawings": drawn.items, "tables": tables, "colours": drawn.palette.colours}
+    own = ("report.js", "table.js", "sketch.js" if light else "chart.js")
+    scripts = [*(_ASSETS / name for name in own), *drawn.scripts]
     return environment.get_template("report.html").render(
         page=page,
         warnings=grouped(page.notices),
         sections=sections,
-        findings=[_finding(page, finding) for finding in page.findings[:_MOST_FINDINGS]],
+        findings=[_finding(outline, finding) for finding in findings],
         most_listed=_MOST_LISTED,
-        styles=_inline([_ASSETS / "report.js", *drawn.scripts], "css"),
-        scripts=_inline([_ASSETS / "report.js", *drawn.scripts], "js"),
-        plotly=Markup(_plotly() if drawn.has_charts else ""),
+        styles=_inline(scripts, "css"),
+        scripts=_inline(scripts, "js"),
+        plotly=Markup(_plotly() if drawn.has_charts and not light else ""),
         # Without "<", nothing in the data can end its script element or open a comment.
-        data=Markup(data.replace("<", "\\u003c")),
+        data=Markup(to_json(content, pretty=False).replace("<", "\\u003c")),
     )
 
 
 def notebook_frame(content: Page | Sequence[Section]) -> str:
-    """A frame, because notebooks differ in which scripts and styles they let an output have."""
+    """A frame, because notebooks differ in which scripts and styles they let an output have.
+
+    Frames cannot share a script, and Plotly is 5 MB, so only a whole report brings it.
+    """
     page = content if isinstance(content, Page) else Page(title="", verdict="", sections=content)
+    markup = render_html(page, light=page is not content)
+    height = 640 if sum(len(section.blocks) for section in page.sections) != 1 else 480
     return (
-        f'<iframe srcdoc="{escape(render_html(page))}" sandbox="allow-scripts allow-downloads" '
-        'style="width:100%;height:640px;border:0;resize:vertical"></iframe>'
+        f'<iframe srcdoc="{escape(markup)}" sandbox="allow-scripts allow-downloads" '
+        f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'
     )
 
 
@@ -71,20 +88,25 @@ class _Drawings:
 
     palette: Palette = field(default_factory=Palette)
     items: list[dict[str, Any]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
     has_charts: bool = False
 
-    def add(self, blocks: Sequence[Block]) -> list[dict[str, Any]]:
-        return [self._view(block) for block in blocks if not _is_blank(block)]
-
-    def _view(self, block: Block) -> dict[str, Any]:
-        view: dict[str, Any] = {"type": type(block).__name__, "block": block}
+    def view(self, placed: Placed) -> dict[str, Any]:
+        block = placed.block
+        view: dict[str, Any] = {
+            "type": type(block).__name__,
+            "block": block,
+            "anchor": placed.anchor,
+        }
         if isinstance(block, Table):
-            return view | {"rows": _rows(block)}
+            self.tables.append(block)
+            return view | {"table": len(self.tables) - 1}
         if isinstance(block, Widget):
-            self.palette.assign(list(block.colours))
-            self.scripts.append(block.script)
+            self.palette.assign(list(dict.fromkeys(block.colours)))
+            self.scripts += [*block.helpers, block.script]
             self.items.append({"widget": block.name, "data": block.data})
+            self.has_charts |= "stallmap.plot(" in block.script.read_text(encoding="utf-8")
         elif isinstance(block, Chart | Heatmap):
             self.has_charts = True
             self.items.append(
@@ -101,46 +123,16 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
-def _is_blank(block: Block) -> bool:
-    if isinstance(block, Chart):
-        return not any(len(series.x) for series in block.series)
-    return isinstance(block, Table) and block.frame.is_empty()
-
-
-def _rows(table: Table) -> list[list[dict[str, Any]]]:
-    """Each cell's text and, for a number, the value that it sorts by."""
-    return [
-        [
-            {
-                "text": units.shorten(units.show(row[column.key], column.unit), _CELL_CHARACTERS),
-                "value": row[column.key] if isinstance(row[column.key], int | float) else None,
-                "numeric": column.unit != "text",
-            }
-            for column in table.columns
-        ]
-        for row in table.frame.head(table.html_rows).iter_rows(named=True)
-    ]
-
-
-def _anchor(page: Page, index: int) -> str:
-    key = page.sections[index].key
-    earlier = sum(section.key == key for section in page.sections[:index])
-    return f"{key}-{earlier + 1}" if earlier else key
-
-
-def _link(page: Page, key: str | None, run: str | None) -> str | None:
-    for index, section in enumerate(page.sections):
-        if section.key == key and (run is None or section.run in (None, run)):
-            return _anchor(page, index)
-    return None
-
-
-def _finding(page: Page, finding: Finding) -> dict[str, Any]:
+def _finding(outline: Outline, finding: Finding) -> dict[str, Any]:
+    anchor, row = outline.evidence(finding)
+    timeline = outline.part("timeline", finding.run)
     return {
         "finding": finding,
         "gain": units.show(finding.gain, "share"),
-        "evidence": _link(page, finding.section, finding.run),
-        "timeline": finding.window_ns and _link(page, "timeline", finding.run),
+        "ranks": ranks_named(finding)[:_MOST_LISTED],
+        "evidence": anchor,
+        "row": "" if row is None else row,
+        "timeline": finding.window_ns and timeline and timeline.anchor,
     }
 
 

@@ -1,7 +1,7 @@
 """Kernel names short enough for a chart's axis or a finding's title."""
 
+import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from stallmap.model.units import shorten
@@ -34,14 +34,16 @@ def brief_name(name: str) -> str:
 
 
 def brief_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name's brief form, numbered where several share one."""
+    """Each name's brief form. Where several share one, it gets a tag that is the same anywhere."""
     briefs = {name: brief_name(name) for name in names}
-    shared = Counter(briefs.values())
-    seen: Counter[str] = Counter()
+    sharing: dict[str, list[str]] = {}
     for name, brief in briefs.items():
-        if shared[brief] > 1:
-            seen[brief] += 1
-            briefs[name] = f"{brief} #{seen[brief]}"
+        sharing.setdefault(brief, []).append(name)
+    for brief, alike in sharing.items():
+        if len(alike) > 1:
+            tags = [hashlib.sha256(name.encode(errors="replace")).hexdigest() for name in alike]
+            width = next((n for n in range(4, 64) if len({t[:n] for t in tags}) == len(tags)), 4)
+            briefs |= {name: f"{brief} #{t[:width]}" for name, t in zip(alike, tags, strict=True)}
     return briefs
 
 

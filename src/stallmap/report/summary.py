@@ -1,5 +1,6 @@
 """What a report says, before it is rendered: the verdict, findings and sections."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,12 @@ class Page:
     def has_several_runs(self) -> bool:
         runs = {section.run for section in self.sections} | {f.run for f in self.findings}
         return len(runs - {None}) > 1
+
+
+def ranks_named(finding: Finding) -> list[int]:
+    """Those at fault, and then any other that its words single out."""
+    said = re.findall(r"\b[Rr]ank (\d{1,9})\b", " ".join([finding.title, *finding.evidence]))
+    return list(dict.fromkeys([*finding.ranks, *map(int, said)]))
 
 
 def verdict(findings: Sequence[Finding], warned: bool) -> str:

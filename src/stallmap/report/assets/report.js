@@ -1,10 +1,11 @@
-// The page's behaviour: drawing charts and widgets as they scroll into view, sorting, and themes.
+// The page's behaviour: drawing charts and widgets as they scroll into view, links, and themes.
 "use strict";
 
 const stallmap = (() => {
-  const { drawings, colours } = JSON.parse(document.getElementById("stallmap-data").textContent);
+  const { drawings, tables, colours } = JSON.parse(document.getElementById("stallmap-data").textContent);
   const widgets = {};
   const drawn = new Map();
+  const liveTables = new Map();
   const themeListeners = [];
 
   /** A new element. Strings among the children become text, never markup. */
@@ -27,35 +28,13 @@ const stallmap = (() => {
     return unit ? `${(ns / Math.min(scale, 1e9)).toFixed(2)} ${unit}` : `${Math.round(ns)} ns`;
   }
 
-  async function plot(target, { data, layout }) {
-    const [text, muted, line, card] = ["text", "muted", "line", "card"].map(ink);
-    const narrow = target.clientWidth < 480;
-    const axis = (own) => ({
-      gridcolor: line, linecolor: line, zerolinecolor: line, ...own,
-      title: { ...own.title, standoff: 8, font: { size: 12 } },
-    });
-    const yaxis = axis(layout.yaxis);
-    if (narrow && yaxis.ticktext) {
-      // Cutting inside an entity would show its code, so entities count as one character.
-      yaxis.ticktext = yaxis.ticktext.map((label) => label.replace(/^((?:&[^;]+;|[^&]){15}).{2,}$/su, "$1…"));
-    }
-    await Plotly.react(target, data, {
-      ...layout,
-      xaxis: axis(layout.xaxis),
-      yaxis,
-      font: { color: muted, family: "system-ui, sans-serif", size: narrow ? 10 : 12 },
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
-      margin: { l: 10, r: 12, t: 12, b: 10 },
-      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemsizing: "constant", maxheight: 240, font: { color: text } },
-      hovermode: "closest",
-      hoverlabel: { align: "left", bgcolor: card, bordercolor: line, font: { color: text } },
-      modebar: { bgcolor: card, color: muted, activecolor: text },
-    }, { responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] });
-    // A legend that wraps gets room of its own, and takes none from the plot.
-    const legend = target.querySelector(".legend .bg")?.getBBox().height ?? 0;
-    if (legend > 36) await Plotly.relayout(target, { height: layout.height + legend - 28 });
+  /** At most `most` characters, with both ends kept. */
+  function cut(text, most) {
+    const head = Math.ceil((most - 1) / 2);
+    return text.length <= most ? text : `${text.slice(0, head)}…${text.slice(text.length - (most - 1 - head))}`;
   }
+
+  const plot = (target, figure) => drawChart(target, figure);
 
   function draw(target) {
     if (!drawn.has(target)) {
@@ -70,44 +49,65 @@ const stallmap = (() => {
     return drawn.get(target);
   }
 
-  const drawAll = () => Promise.all([...document.querySelectorAll(".drawing")].map(draw)).then(() => null);
+  /** Unfolds and draws the whole page, as printing needs. */
+  function drawAll() {
+    document.querySelectorAll("details.more").forEach((fold) => { fold.open = true; });
+    return Promise.all([...document.querySelectorAll(".drawing")].map(draw)).then(() => null);
+  }
 
-  function sortBy(header) {
-    const body = header.closest("table").tBodies[0];
-    const numeric = header.classList.contains("n");
-    const before = header.ariaSort;
-    const descending = before ? before === "ascending" : numeric;
-    for (const other of header.parentNode.cells) other.ariaSort = null;
-    header.ariaSort = descending ? "descending" : "ascending";
-    const compare = (rowA, rowB) => {
-      const [a, b] = [rowA, rowB].map((row) => row.cells[header.cellIndex]);
-      const [unknownA, unknownB] = [a, b].map((cell) => numeric && !cell.dataset.v);
-      if (unknownA || unknownB) return unknownA - unknownB;
-      const order = numeric
-        ? a.dataset.v - b.dataset.v
-        : a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
-      return descending ? -order : order;
-    };
-    body.append(...[...body.rows].sort(compare));
+  /** Keeps a widget's position in the page's address, as `#anchor?key=value`. */
+  function address(anchor, position) {
+    // A notebook's frame has no address of its own.
+    if (location.protocol !== "about:") history.replaceState(null, "", `#${anchor}?${new URLSearchParams(position)}`);
+  }
+
+  const tell = (place, name, detail) =>
+    place.querySelector(".drawing")?.dispatchEvent(new CustomEvent(`stallmap-${name}`, { detail }));
+
+  function reveal(anchor) {
+    const place = document.getElementById(anchor);
+    place?.closest("details")?.setAttribute("open", "");
+    return place;
+  }
+
+  function followAddress() {
+    const [anchor, position] = location.hash.slice(1).split("?");
+    const place = reveal(anchor);
+    if (place && position) tell(place, "address", new URLSearchParams(position));
+    place?.scrollIntoView();
+  }
+
+  function followLink(event) {
+    const link = event.target.closest("a[href^='#']");
+    const place = link && reveal(link.getAttribute("href").slice(1));
+    if (!place) return;
+    if (link.dataset.focus) tell(place, "focus", link.dataset.focus);
+    if (link.dataset.row) liveTables.get(place).point(Number(link.dataset.row));
+    if (location.protocol === "about:") {
+      event.preventDefault();
+      place.scrollIntoView();
+    }
   }
 
   function start() {
-    const observer = new IntersectionObserver(
-      (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
-      { rootMargin: "600px" },
-    );
+    // One chart at a time, and none that has scrolled away meanwhile, so that the page keeps answering.
+    const near = new Set();
+    let queue = Promise.resolve();
+    const observer = new IntersectionObserver((entries) => entries.forEach(({ target, isIntersecting }) => {
+      if (!isIntersecting) return near.delete(target);
+      near.add(target);
+      queue = queue.then(() => new Promise((resume) => setTimeout(resume, 20)))
+        .then(() => near.has(target) && draw(target)).catch(reportError);
+    }), { rootMargin: "200px" });
+    for (const figure of document.querySelectorAll("[data-table]")) {
+      liveTables.set(figure, liveTable(figure, tables[figure.dataset.table]));
+    }
     // A widget's height is unknown until it is drawn, and links must land where they point.
     document.querySelectorAll(".drawing").forEach((target) =>
       drawings[target.dataset.drawing].widget ? draw(target) : observer.observe(target));
-    document.querySelectorAll("td:not(.n)").forEach((cell) =>
-      cell.classList.toggle("long", cell.textContent.length > 40));
-    document.addEventListener("click", ({ target }) => {
-      const header = target.closest(".sortable th");
-      if (header) sortBy(header);
-      const link = target.closest("a[data-focus]");
-      link && document.querySelector(`${link.hash} .drawing`)
-        .dispatchEvent(new CustomEvent("stallmap-focus", { detail: link.dataset.focus }));
-    });
+    document.addEventListener("click", followLink);
+    addEventListener("hashchange", followAddress);
+    followAddress();
     const dark = matchMedia("(prefers-color-scheme: dark)");
     const retheme = () => themeListeners.forEach((listener) => listener());
     dark.addEventListener("change", retheme);
@@ -126,6 +126,6 @@ const stallmap = (() => {
     /** The report's colour for a span kind, or for a thing in the widget's `colours`. */
     colour: (thing) => (Object.hasOwn(colours, thing) ? colours[thing] : colours.other),
     onTheme: (listener) => themeListeners.push(listener),
-    element, ink, duration, drawAll, plot,
+    element, ink, duration, cut, address, drawAll, plot,
   };
 })();

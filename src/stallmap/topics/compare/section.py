@@ -24,11 +24,13 @@ from stallmap.report.kernel_names import brief_names
 from stallmap.report.thinning import binned_means
 from stallmap.topics.compare.analysis import Outcome
 from stallmap.topics.compare.analysis.noise import LEAST_STEPS
+from stallmap.topics.compare.analysis.step_parts import StepSeries
 
 _MOST_BARS = 15
 _MOST_RUNS = 5
 _MOST_POINTS = 400
 _ONE_RANK = (Column("rank", "Mainly on rank", "id"), Column("rank_change_ns", "Change there", "ns"))
+_ON_HOST = ("operator", "range", "call")
 _NOISE = {
     "runs": "The interval comes from the spread between separate runs.",
     "steps": "The interval allows for correlation within a run, but not for noise from one run to "
@@ -62,13 +64,14 @@ def summary(outcome: Outcome) -> str:
         name = units.shorten(top["name"], 70)
         where = "" if top["rank"] is None else f" on rank {top['rank']}"
         change = top["rank_change_ns"] or top["change_ns"]
-        text += f" The leading change is {name}{where}, by {_signed(change)}."
+        own = " of self time" * (top["kind"] in _self_timed(outcome))
+        text += f" The leading change is {name}{where}, by {_signed(change)}{own}."
     return text
 
 
 def sections(outcome: Outcome) -> list[Section]:
     blocks: list[Block] = [_headline(outcome), Text(_basis(outcome), "note")]
-    blocks += [*_over_time(outcome), *_largest(outcome), *_tables(outcome)]
+    blocks += [*_over_time(outcome), *_largest(outcome), *_split(outcome), *_tables(outcome)]
     return [Section("comparison", "Comparison", blocks)]
 
 
@@ -77,7 +80,34 @@ def _briefly_named(changes: pl.DataFrame) -> pl.DataFrame:
     briefs = brief_names(changes.filter(kind="kernel")["name"])
     name = pl.col("name")
     return changes.with_columns(
-        pl.when(kind="kernel").then(name.replace(briefs)).otherwise(name).alias("name")
+        name=pl.when(kind="kernel").then(name.replace(briefs)).otherwise(name), whole=name
+    )
+
+
+def _self_timed(outcome: Outcome) -> Sequence[str]:
+    """The kinds of part whose time leaves out what they enclose."""
+    return _ON_HOST if isinstance(outcome.measured.before[0], StepSeries) else ("operator",)
+
+
+def _split(outcome: Outcome) -> Iterator[Table]:
+    before, after = (
+        pl.DataFrame([run.split for run in runs if isinstance(run, StepSeries) and run.split])
+        for runs in (outcome.measured.before, outcome.measured.after)
+    )
+    if before.is_empty() or after.is_empty():
+        return
+    rows = pl.DataFrame(
+        {"part": before.columns, "before": before.mean().row(0), "after": after.mean().row(0)}
+    ).filter((pl.col("before") > 0) | (pl.col("after") > 0))
+    columns = [
+        Column("part", "Part of a step"),
+        *(Column(key, key.capitalize(), "ns") for key in ("change", "before", "after")),
+    ]
+    yield Table(
+        "Where the time goes",
+        rows.with_columns(change=pl.col("after") - pl.col("before")),
+        columns,
+        "Means over devices and steps, strays included. These parts do not overlap.",
     )
 
 
@@ -188,6 +218,7 @@ def _largest(outcome: Outcome) -> Iterator[Chart]:
             Axis("", "text"),
             stacked=True,
             horizontal=True,
+            note="Operators count by their self time." * ("operator" in rows["kind"]),
         )
 
 
@@ -197,7 +228,8 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
         .then(pl.lit("clear"))
         .when(~pl.col("significant"))
         .then(pl.lit("unclear"))
-        .otherwise(pl.lit("untested"))
+        .otherwise(pl.lit("untested")),
+        timed=pl.col("kind").replace({kind: f"{kind}, self time" for kind in _self_timed(outcome)}),
     )
     if rows.is_empty():
         if outcome.compared.height:
@@ -207,9 +239,9 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
         return
     by_case = (rows["kind"] == "case").all()
     columns = [
-        Column("name", "Case" if by_case else "Name"),
+        Column("name", "Case" if by_case else "Name", whole="whole"),
         Column("ratio", "Ratio", "ratio") if by_case else Column("change_ns", "Change", "ns"),
-        *([] if by_case else [Column("kind", "Kind")]),
+        *([] if by_case else [Column("timed", "Kind")]),
         Column("status", "Status"),
         Column("before_ns", "Before", "ns"),
         Column("after_ns", "After", "ns"),
@@ -223,10 +255,13 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
     if not by_case:
         note += (
             f" Times are for one {outcome.measured.noun}. Parts can overlap in time, so their "
-            "changes need not add up. Ranks are averaged, and `--json` has kernels' full names."
+            "changes need not add up. Self time leaves out what a span encloses. Ranks are "
+            "averaged."
         )
     yield Table("Changes", rows, columns, note)
     unmatched = rows.filter(pl.col("status").is_in(["new", "vanished"]))
     if unmatched.height and rows.height > 12:
-        plain = [c for c in columns if c.key in ("name", "kind", "status", "before_ns", "after_ns")]
+        plain = [
+            c for c in columns if c.key in ("name", "timed", "status", "before_ns", "after_ns")
+        ]
         yield Table("New and vanished", unmatched, plain, terminal_rows=6)

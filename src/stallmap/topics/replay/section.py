@@ -210,7 +210,7 @@ def _operations(operations: pl.DataFrame) -> Table:
         "A step of the mean rank. Transfer begins when the last rank has arrived, so where ranks "
         "of a group are not recorded, it includes waiting for them."
     )
-    return Table("Collectives", operations, columns, note)
+    return Table("Collectives", operations, columns, note, evidence_for=("communication",))
 
 
 def _against_curve(job: Job, curves: pl.DataFrame) -> Iterator[Block]:
@@ -237,4 +237,11 @@ def _against_curve(job: Job, curves: pl.DataFrame) -> Iterator[Block]:
         Column("ratio", "Ratio", "ratio"),
         Column("benchmark_ranks", "Ranks in the log", "count"),
     ]
-    yield Table("Against nccl-tests", judged.messages, columns, in_summary=True, terminal_rows=4)
+    yield Table(
+        "Against nccl-tests",
+        judged.messages,
+        columns,
+        in_summary=True,
+        terminal_rows=4,
+        evidence_for=("slow_link",),
+    )

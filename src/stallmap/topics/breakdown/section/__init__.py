@@ -36,12 +36,12 @@ def _section(run: Profile) -> Section:
         *_notes(summary, timeline.steps),
         *charts.by_step(summary),
         *charts.by_processor(summary),
-        *charts.maps(summary),
         *(charts.idle_causes(summary) if explained else ()),
-        *tables.spread(summary),
+        *charts.maps(summary, timeline),
         *tables.sites(summary),
+        *tables.spread(summary),
         *tables.steps(summary),
-        tables.whole(breakdown.whole(run)),
+        tables.whole(breakdown.whole(run), summary),
     ]
     return Section("breakdown", "Where the time goes", blocks)
 

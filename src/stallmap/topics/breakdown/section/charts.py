@@ -6,6 +6,7 @@ import polars as pl
 
 from stallmap.model.units import counted
 from stallmap.report.blocks import Axis, Chart, Heatmap, Series
+from stallmap.timeline.run import RunTimeline
 from stallmap.topics.breakdown.analysis import FIGURES, Summary
 from stallmap.topics.breakdown.section.labels import (
     CAUSES,
@@ -39,6 +40,7 @@ def by_step(summary: Summary) -> Iterator[Chart]:
         Axis("time", "ns"),
         stacked=True,
         note=" ".join(notes),
+        evidence_for=("replay/pause", "replay/startup", "replay/worker_restart"),
     )
 
 
@@ -62,6 +64,7 @@ def by_processor(summary: Summary) -> Iterator[Chart]:
         stacked=True,
         horizontal=True,
         note=note,
+        evidence_for=("replay/transfer",),
     )
 
 
@@ -85,35 +88,50 @@ def idle_causes(summary: Summary) -> Iterator[Chart]:
             note="Kernels that were launched and had not begun are not charged to the host."
             if times["queued"]
             else "",
+            evidence_for=("replay/input", "replay/launch", "replay/sync", "replay/optimizer"),
         )
 
 
-def maps(summary: Summary) -> Iterator[Heatmap]:
+def maps(summary: Summary, timeline: RunTimeline) -> Iterator[Heatmap]:
     if summary.processors.height < 2 or not summary.steps:
         return
     rows = summary.rows.with_columns(processor=processor_name(summary.processors))
+    rows = rows.join(_waiting_caused(timeline), ("rank", "step"), "left", maintain_order="left")
     rows = _with_group(rows, rows["processor"], MOST_MAP_ROWS, "row")
     order = rows["row"].unique(maintain_order=True).to_list()
     rows = _with_group(rows, rows["step"].sort(), MOST_STEPS, "column").sort("step")
     columns = rows["column"].unique(maintain_order=True).to_list()
     merged = len(order) < summary.processors.height or len(columns) < summary.steps
-    views = [("span_ns", "Step time", "")]
-    if summary.mean["comm_exposed_ns"]:
+    # A rank that waits has a long step, so step time would be reddest for those not at fault.
+    if rows["caused_ns"].sum():
+        hint = "How long the others waited, on average, in the collectives that it reached last. "
+        figure, title = "caused_ns", "Waiting caused"
+    elif summary.mean["comm_exposed_ns"]:
         hint = "Where ranks start a step together, the others wait for the highest. "
-        views.append(("own_ns", "Time outside communication", hint))
-    for figure, title, hint in views:
-        peaks = rows.group_by("row", "column").agg(pl.col(figure).max())
-        cells = {(row, column): value for row, column, value in peaks.iter_rows()}
-        yield Heatmap(
-            f"{title}, by {noun(summary)} and step",
-            columns,
-            order,
-            [[cells.get((row, column)) for column in columns] for row in order],
-            "step",
-            "",
-            Axis("time", "ns"),
-            note=hint + "A cell that covers several shows the largest." * merged,
-        )
+        figure, title = "own_ns", "Time outside communication"
+    else:
+        figure, title, hint = "span_ns", "Step time", ""
+    peaks = rows.group_by("row", "column").agg(pl.col(figure).max().fill_null(0))
+    cells = {(row, column): value for row, column, value in peaks.iter_rows()}
+    yield Heatmap(
+        f"{title}, by {noun(summary)} and step",
+        columns,
+        order,
+        [[cells.get((row, column)) for column in columns] for row in order],
+        "step",
+        "",
+        Axis("time", "ns"),
+        note=hint + "A cell that covers several shows the largest." * merged,
+        evidence_for=("replay/straggler", "replay/imbalance"),
+    )
+
+
+def _waiting_caused(timeline: RunTimeline) -> pl.DataFrame:
+    """`caused_ns` by `rank` and `step`."""
+    others = pl.col("wait_ns").sum().over("meeting") / (pl.len().over("meeting") - 1)
+    calls = timeline.calls.filter("met").with_columns(caused_ns=others).filter("last")
+    step = pl.Series(timeline.steps.numbers, dtype=pl.Int64).gather(calls["step"])
+    return calls.with_columns(step=step).group_by("rank", "step").agg(pl.col("caused_ns").sum())
 
 
 def _parts(rows: pl.DataFrame) -> list[tuple[str, str, pl.Series]]:

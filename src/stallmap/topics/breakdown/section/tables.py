@@ -20,13 +20,17 @@ _LABELS = {
     "idle_input_ns": "of which input",
 }
 _SITES = {
-    "operator": ("Idle time by operator or range", "Innermost operator, call or range"),
-    "line": ("Idle time by source line", "Innermost function of your own code"),
+    "operator": ("Idle time by operator or range", "Innermost operator, call or range", ()),
+    "line": (
+        "Idle time by source line",
+        "Innermost function of your own code",
+        ("replay/host_code",),
+    ),
 }
 
 
 def sites(summary: Summary) -> Iterator[Table]:
-    for site, (title, label) in _SITES.items():
+    for site, (title, label, claims) in _SITES.items():
         share = pl.col("idle_ns") / summary.step_ns
         rows = summary.sites.filter(site=site).with_columns(share=share).filter(share >= 0.0005)
         if rows.height:
@@ -37,7 +41,7 @@ def sites(summary: Summary) -> Iterator[Table]:
             ]
             idling = "it computed nothing" if summary.on_host else "nothing ran or was queued"
             note = f"Where the host was while {idling}."
-            yield Table(title, rows.head(12), columns, note)
+            yield Table(title, rows, columns, note, evidence_for=claims)
 
 
 def steps(summary: Summary) -> Iterator[Table]:
@@ -85,22 +89,33 @@ def spread(summary: Summary) -> Iterator[Table]:
     )
 
 
-def whole(rows: pl.DataFrame) -> Table:
+def whole(rows: pl.DataFrame, summary: Summary) -> Table:
     """`rows` come from `breakdown.whole`."""
     idle = pl.col("idle_ns") / pl.col("span_ns")
     rows = rows.with_columns(processor=processor_name(rows), idle_share=idle)
-    note = "From the first activity to the last, outside the steps too."
+    above = "the steps" if summary.steps else "the recording"
+    note = (
+        f"This is another stretch of time than {above} above. It leaves out any wait before a "
+        f"{noun(summary)}'s first activity and after its last"
+        + (", and it includes what lies outside the steps." if summary.steps else ".")
+    )
     if rows.height > _MOST_ROWS:
         rows = rows.sort("idle_share", descending=True, maintain_order=True)
-        note += " The most idle come first; `--json` lists every device."
+        note += " The most idle come first."
     columns = [
         Column("processor", "Where"),
-        Column("span_ns", "Length", "ns"),
+        Column("span_ns", "First to last", "ns"),
         Column("busy_ns", "Busy", "ns"),
         *_figures(rows),
         Column("idle_share", "Idle share", "share"),
     ]
-    return Table("The whole recording", rows, columns, note, html_rows=_MOST_ROWS)
+    return Table(
+        f"From each {noun(summary)}'s first activity to its last",
+        rows,
+        columns,
+        note,
+        html_rows=_MOST_ROWS,
+    )
 
 
 def _figures(rows: pl.DataFrame) -> list[Column]:

@@ -1,5 +1,8 @@
 """Each step's length, and its time in each operator, kernel and collective."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 import numpy as np
 import polars as pl
 
@@ -7,7 +10,7 @@ from stallmap.model.measure import Series, as_parts
 from stallmap.model.profile import Profile
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import breakdown
-from stallmap.timeline.run import run_timeline
+from stallmap.timeline.run import RunTimeline, run_timeline
 from stallmap.timeline.span_arrays import NONE, SpanArrays
 from stallmap.timeline.steps import step_times
 
@@ -20,6 +23,29 @@ _KINDS = {
     "input": "input",
     "annotation": "range",
 }
+
+
+_SPLIT = {
+    "Compute": pl.col("compute_ns"),
+    "Exposed communication": pl.col("comm_exposed_ns"),
+    "Exposed copies": pl.col("memory_exposed_ns"),
+    "Waiting for input": pl.col("idle_input_ns"),
+    "Other idle": pl.col("idle_ns") - pl.col("idle_input_ns"),
+}
+
+
+@dataclass(frozen=True)
+class StepSeries(Series):
+    """Steps from a timeline. Its parts on the host are self times."""
+
+    split: Mapping[str, float] = field(default_factory=dict)
+    """The mean step of the mean device, in parts that do not overlap."""
+
+
+def _split(timeline: RunTimeline | None) -> dict[str, float]:
+    if timeline is None or timeline.windows.is_empty():
+        return {}
+    return timeline.windows.select(**_SPLIT).mean().row(0, named=True)
 
 
 def part_kind(span_kind: pl.Expr, on_device: pl.Expr) -> pl.Expr:
@@ -92,12 +118,13 @@ def step_series(name: str, run: Profile) -> list[Series]:
         pl.col("time_ns", "calls") / pl.col("ranks")
     )
     return [
-        Series(
+        StepSeries(
             name,
             times.steps["duration_ns"].to_numpy().astype(np.float64),
             as_parts(shares),
             warm_up=len(times.warmup_steps),
             input_wait_ns=timeline.input_wait_ns if timeline else None,
+            split=_split(timeline),
         )
     ]
 

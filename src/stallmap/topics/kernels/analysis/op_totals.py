@@ -22,12 +22,13 @@ def total_ops(trace: Trace) -> Reduced:
     kind = np.where(spans.on_host, np.where(is_call, np.uint8(1), np.uint8(2)), np.uint8(0))
     counted = spans.is_work | (nesting & ~spans.is_step)
     group, example = _groups(spans, kind, counted)
+    launchers = _launchers(spans, group)
     rows = spans.frame.select("device", "name", category="kind")[example].with_columns(
         kind=_KINDS.gather(kind[example]),
         counted=counted[example],
         **_statistics(Distributions(group, np.maximum(spans.end - spans.start, 0))),
         self_ns=sums(group, spans.self_time(nesting), len(example)),
-        **_launches(spans, group, example),
+        **_launches(spans, group, example, launchers),
     )
     of_kind = pl.col("self_ns").sum().over("kind", "device")
     ops = rows.filter("counted").with_columns(
@@ -36,7 +37,8 @@ def total_ops(trace: Trace) -> Reduced:
         device_ns=pl.when(pl.col("kind") == "host", pl.col("device_ns") > 0).then("device_ns"),
     )
     ops = ops.drop("counted").sort("kind", "device", -pl.col("self_ns"), "name", "category")
-    return {"ops": ops}
+    kernels = spans.frame["name"].gather(example).gather(launchers["group"])
+    return {"ops": ops, "launchers": launchers.drop("group").with_columns(name=kernels)}
 
 
 def derived_ops(profile: Profile) -> pl.DataFrame:
@@ -73,7 +75,18 @@ def _statistics(times: Distributions) -> dict[str, np.ndarray]:
     }
 
 
-def _launches(spans: SpanArrays, group: Labels, example: Rows) -> dict[str, pl.Series]:
+def _launchers(spans: SpanArrays, group: Labels) -> pl.DataFrame:
+    """The `time` of each `group` of device work, `by` what launched it, the most first."""
+    work = spans.work[spans.parent[spans.work] != NONE]
+    by = spans.frame["name"].gather(spans.parent[work])
+    time = spans.end[work] - spans.start[work]
+    pairs = pl.DataFrame({"group": group[work], "by": by, "time": time})
+    return pairs.group_by("group", "by").sum().sort("time", "by", descending=[True, False])
+
+
+def _launches(
+    spans: SpanArrays, group: Labels, example: Rows, launchers: pl.DataFrame
+) -> dict[str, pl.Series]:
     """For each group: what it moved, what launched most of it, and the work that it launched."""
     work, groups = spans.work, len(example)
     size = spans.frame["bytes"].gather(work)
@@ -81,11 +94,7 @@ def _launches(spans: SpanArrays, group: Labels, example: Rows) -> dict[str, pl.S
     moved = pl.Series(sums(group[work], size.fill_null(0).to_numpy(), groups))
     work = work[spans.parent[work] != NONE]
     owner, time = spans.parent[work], spans.end[work] - spans.start[work]
-    pairs = pl.DataFrame(
-        {"group": group[work], "by": spans.frame["name"].gather(owner), "time": time}
-    )
-    pairs = pairs.group_by("group", "by").agg(pl.col("time").sum())
-    main = pairs.sort("time", "by", descending=[True, False]).unique("group", keep="first")
+    main = launchers.unique("group", keep="first")
     return {
         "bytes": moved.set(pl.Series(~sized), None),
         "launched_by": main["by"].clear(groups).scatter(main["group"], main["by"]),

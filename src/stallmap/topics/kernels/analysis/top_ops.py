@@ -2,9 +2,29 @@
 
 import polars as pl
 
+from stallmap.model.profile import Profile, plain_text
+from stallmap.topics.kernels.analysis.op_totals import total_ops
+
 
 def _sum(column: str) -> pl.Expr:
     return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum())
+
+
+def with_every_launcher(ops: pl.DataFrame, profile: Profile) -> pl.DataFrame:
+    """Where a kernel has several, `launched_by` lists them with their shares of its time."""
+    time = pl.col("time")
+    pairs = plain_text(profile.reduce(total_ops)["launchers"]).drop_nulls("by")
+    pairs = pairs.group_by("name", "by").agg(time.sum()).sort(-time, "by")
+    several = pairs.filter(pl.len().over("name") > 1, time.sum().over("name") > 0)
+    share = 100 * time / time.sum().over("name")
+    percent = pl.when(share < 0.5).then(pl.lit("<1")).otherwise(share.round().cast(pl.Int32))
+    lists = (
+        several.select("name", each=pl.format("{} ({}%)", "by", percent))
+        .group_by("name")
+        .agg(pl.col("each").str.join(", "), kind=pl.lit("device"))
+    )
+    joined = ops.join(lists, on=("kind", "name"), how="left", maintain_order="left")
+    return joined.with_columns(launched_by=pl.coalesce("each", "launched_by")).drop("each")
 
 
 def top_ops(ops: pl.DataFrame) -> pl.DataFrame:

@@ -95,6 +95,7 @@ def _chart(runs: pl.DataFrame, keys: list[str]) -> Chart:
         horizontal=True,
         note=note,
         wide=True,
+        evidence_for=("transfer", "communication"),
     )
 
 

@@ -21,7 +21,7 @@ from stallmap.report.blocks import (
 )
 from stallmap.report.kernel_names import brief_names
 from stallmap.report.runs import section_per_run
-from stallmap.topics.kernels.analysis.top_ops import top_ops
+from stallmap.topics.kernels.analysis.top_ops import top_ops, with_every_launcher
 
 _MOST_BARS = 10
 _MOST_SUMMARIES = 3
@@ -31,15 +31,14 @@ _NAME_LENGTH = 90
 
 class _Kind(NamedTuple):
     title: str
-    rows: int
     top: str
     whole: str
 
 
 _KINDS = {
-    "device": _Kind("Kernels and copies", 25, "Top on the device", "kernel and copy time"),
-    "host": _Kind("Operators and ranges on the host", 25, "Top on the host", "host time"),
-    "api": _Kind("API calls", 10, "Top API call", "the time in API calls"),
+    "device": _Kind("Kernels and copies", "Top on the device", "kernel and copy time"),
+    "host": _Kind("Operators and ranges on the host", "Top on the host", "host time"),
+    "api": _Kind("API calls", "Top API call", "the time in API calls"),
 }
 _COLUMNS = (
     Column("calls", "Calls", "count"),
@@ -71,28 +70,27 @@ def _applies(run: Profile) -> bool:
 
 
 def _section(profile: Profile) -> Section:
-    ops = top_ops(profile.ops).with_columns(
+    ops = with_every_launcher(top_ops(profile.ops), profile).with_columns(
         pl.col("name").fill_null("unnamed"), time_ns=pl.coalesce("self_ns", "total_ns")
     )
-    kinds = {kind: rows for kind in _KINDS if (rows := ops.filter(kind=kind)).height}
-    blocks: list[Block] = [Stats(list(_stats(kinds))), *_notes(profile, ops), *_charts(ops, kinds)]
-    blocks += [_table(kind, rows) for kind, rows in kinds.items()]
+    kinds = {kind: _labelled(rows) for kind in _KINDS if (rows := ops.filter(kind=kind)).height}
+    tables = [_table(kind, rows) for kind, rows in kinds.items()]
+    blocks: list[Block] = [Stats(list(_stats(kinds))), *_notes(profile, ops), *_charts(kinds)]
+    blocks += [*tables[:2], *_owners(ops), *tables[2:]]
     return Section("ops", "Kernels and operators", blocks)
 
 
-def _labelled(rows: pl.DataFrame, most: int) -> pl.DataFrame:
-    """The first rows, each with a `label` of its own."""
-    top = rows.head(most)
-    names = top["name"].to_list()
-    on_device = top["kind"][0] == "device"
-    labels = brief_names(names) if on_device else {n: units.shorten(n, _NAME_LENGTH) for n in names}
-    return top.with_columns(label=pl.col("name").replace_strict(labels))
+def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows of one kind, each with a `label` of its own."""
+    if rows["kind"][0] != "device":
+        return rows.with_columns(label="name")
+    return rows.with_columns(label=pl.col("name").replace_strict(brief_names(rows["name"])))
 
 
 def _stats(kinds: dict[str, pl.DataFrame]) -> Iterator[Stat]:
     for kind, rows in kinds.items():
         if (share := rows["share"][0]) is not None:
-            detail = f"of {_KINDS[kind].whole}: {_labelled(rows, 1)['label'][0]}"
+            detail = f"of {_KINDS[kind].whole}: {units.shorten(rows['label'][0], _NAME_LENGTH)}"
             yield Stat(_KINDS[kind].top, units.share(share), detail)
 
 
@@ -113,14 +111,17 @@ def _notes(profile: Profile, ops: pl.DataFrame) -> Iterator[Text]:
         )
 
 
-def _charts(ops: pl.DataFrame, kinds: dict[str, pl.DataFrame]) -> Iterator[Chart]:
+def _charts(kinds: dict[str, pl.DataFrame]) -> Iterator[Chart]:
     for kind, rows in list(kinds.items())[:2]:
         nested = kind != "device" and not rows["self_ns"].is_null().all()
         if rows.height > 1:
             yield _chart(_KINDS[kind].title, rows, "self time" if nested else "summed time")
+
+
+def _owners(ops: pl.DataFrame) -> Iterator[Chart]:
     owners = ops.drop_nulls("device_ns").sort("device_ns", descending=True, maintain_order=True)
     if owners.height > 1:
-        owners = owners.with_columns(time_ns="device_ns", category=pl.lit("compute"))
+        owners = owners.with_columns(label="name", time_ns="device_ns", category=pl.lit("compute"))
         yield _chart("Operators by the device work that they launch", owners, "time on the device")
 
 
@@ -134,16 +135,14 @@ def _chart(title: str, rows: pl.DataFrame, measure: str) -> Chart:
             colour=row["category"] or ("compute" if row["kind"] == "device" else "host"),
             in_legend=False,
         )
-        for place, row in enumerate(_labelled(rows, _MOST_BARS).to_dicts(), 1)
+        for place, row in enumerate(rows.head(_MOST_BARS).to_dicts(), 1)
     ]
     title = f"{title}: the top {len(bars)}" if rows.height > len(bars) else title
     return Chart(title, bars, Axis(measure, "ns"), Axis(unit="text"), stacked=True, horizontal=True)
 
 
 def _table(kind: str, rows: pl.DataFrame) -> Table:
-    title, length, *_ = _KINDS[kind]
-    top = _labelled(rows, length)
-    unused = {column.key for column in _COLUMNS if top[column.key].is_null().all()}
+    unused = {column.key for column in _COLUMNS if rows[column.key].is_null().all()}
     if rows["runs"].max() == 1:
         unused.add("runs")
     if kind != "host":
@@ -155,9 +154,10 @@ def _table(kind: str, rows: pl.DataFrame) -> Table:
         "device_ns": "On device is the work that it launched itself.",
     }
     said = [note for column, note in notes.items() if column not in unused]
-    if rows.height > length:
-        said.append(f"These are the first {length} of {rows.height:,}.")
-    if rows.height > length or (top["label"] != top["name"]).any():
-        said.append("The ops table has every row, with its whole name.")
-    columns = [Column("label", "Name"), *(c for c in _COLUMNS if c.key not in unused)]
-    return Table(title, top, columns, " ".join(said))
+    if (rows["label"] != rows["name"]).any():
+        said.append("A search looks at whole names.")
+    if rows["label"].str.contains(r" #[0-9a-f]{4,}$").any():
+        said.append("A tag after # comes from the whole name, so it is the same on every page.")
+    columns = [Column("label", "Name", whole="name"), *(c for c in _COLUMNS if c.key not in unused)]
+    claims = {"device": ("kernel",), "api": ("gpu/launch", "gpu/sync")}.get(kind, ())
+    return Table(_KINDS[kind].title, rows, columns, " ".join(said), evidence_for=claims)

@@ -26,13 +26,15 @@ def sections(profile: Profile) -> list[Section]:
 
 
 def section(ranking: Ranking, run: str | None = None) -> Section:
+    leading, *every = tables.ranked(ranking)
     blocks: list[Block] = [
         _headline(ranking),
-        tables.ranked(ranking),
+        leading,
         *sliders.widget(ranking),
         *charts.trade_off(ranking),
         *charts.thread_scaling(ranking),
         *charts.time_to_finish(ranking),
+        *every,
         tables.compression(ranking),
         tables.caching(ranking),
         tables.threads(ranking),

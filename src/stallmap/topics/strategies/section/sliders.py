@@ -1,4 +1,4 @@
-"""The data for the weight sliders, which `assets/weights.js` draws."""
+"""The data for the weight sliders, which `weights.js` draws."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +26,7 @@ def widget(ranking: Ranking) -> Iterator[Widget]:
     rows = [
         {
             "label": units.shorten(row["label"], 160),
+            "strategy": units.shorten(str(row["strategy"]), 160),
             "scores": [row[score] or 0 for score in _SCORES],
             "cells": [
                 "none" if row["fully_online"] else units.show(row["full_offline_ns"], "ns"),

@@ -1,5 +1,8 @@
 """The ranking, and the effects of compression, caching and threads."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import polars as pl
 
 from stallmap.model import units
@@ -18,7 +21,20 @@ def storage_unit(ranking: Ranking) -> tuple[float, str]:
     return wording.storage_unit(min(max(sizes, default=0), 1e9))
 
 
-def ranked(ranking: Ranking) -> Table:
+def ranked(ranking: Ranking) -> Iterator[Table]:
+    """A strategy's other settings would crowd out the other strategies, so they come apart."""
+    every = _every_row(ranking)
+    runner_up = pl.col("label").is_in(ranking.rivals["label"].head(1).to_list())
+    leading = every.frame.filter(pl.col("strategy").is_first_distinct() | runner_up)
+    if leading.height == every.frame.height:
+        yield every
+        return
+    note = f"Each strategy at its best settings, and the runner-up. {every.note}"
+    yield replace(every, frame=leading, note=note)
+    yield replace(every, title="Every setting", note="", terminal_rows=10)
+
+
+def _every_row(ranking: Ranking) -> Table:
     scale, suffix = storage_unit(ranking)
     rows = ranking.table.with_columns(
         pl.col("score").round(3),

@@ -19,6 +19,7 @@ stallmap.widget("weights", (target, { measures, weights, rows }) => {
     return element("label", {}, element("span", {}, capital(measure)), slider, shown);
   });
   const status = element("p", { className: "note", role: "status" });
+  const every = element("input", { type: "checkbox", onchange: rank });
   const body = element("tbody");
   const head = element(
     "tr", {}, element("th", {}, "Strategy"), element("th", {}, "Score"),
@@ -27,6 +28,7 @@ stallmap.widget("weights", (target, { measures, weights, rows }) => {
   target.append(
     element("div", { className: "controls" }, ...sliders),
     element("div", { className: "scroll" }, element("table", {}, element("thead", {}, head), body)),
+    element("div", { className: "note" }, element("label", {}, every, " List every setting of each strategy")),
     status,
   );
 
@@ -45,15 +47,17 @@ stallmap.widget("weights", (target, { measures, weights, rows }) => {
 
   function rank() {
     const total = current.reduce((sum, weight) => sum + weight);
+    const seen = new Set();
     // The rows arrive fastest first and the sort is stable, so ties fall as on the command line.
     const ranked = rows
       .map((row) => {
         const parts = row.scores.map((score, index) => score * current[index]);
         return { row, parts, score: parts.reduce((sum, part) => sum + part) };
       })
-      .sort((a, b) => b.score - a.score);
+      .sort((a, b) => b.score - a.score)
+      .filter(({ row }) => every.checked || (!seen.has(row.strategy) && seen.add(row.strategy)));
     body.replaceChildren(...(total ? ranked.slice(0, SHOWN) : []).map((entry) => line(entry, total)));
-    const cut = rows.length > SHOWN ? `The best ${SHOWN} of ${rows.length}. ` : "";
+    const cut = ranked.length > SHOWN ? `The best ${SHOWN} of ${ranked.length}. ` : "";
     status.textContent = total
       ? `${cut}On the command line: --weights ${current.join(",")}`
       : "The weights are all zero, so nothing can be ranked. Raise at least one.";

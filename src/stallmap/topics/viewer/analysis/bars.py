@@ -7,52 +7,94 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.tables.spans import KINDS
-from stallmap.timeline.span_arrays import Mask, Rows
+from stallmap.timeline.sites import is_own_code
+from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
 
 Window = tuple[int, int]
 
 MOST_LANES = 16
-MOST_DEPTH = 8
-_LANE = ("device", "lane")
+MOST_DEPTH = 12
+_WAITS = pl.col("device").is_not_null() & pl.col("kind").eq_missing("sync")
+"""A stream's waits cover the kernels that they wait for, so they get a lane beside them."""
+
+
+def without_library_frames(spans: pl.DataFrame) -> pl.DataFrame:
+    """Where Python stacks would push operators out of sight, only the user's frames stay."""
+    if not (spans["depth"] >= MOST_DEPTH).any():
+        return spans
+    arrays = SpanArrays(spans)
+    frames = arrays.is_frame & ~arrays.of_kind("input", "sync")
+    kept = ~frames | arrays.named(frames, lambda n: is_own_code(n) or n.startswith("nn.Module"))
+    if kept.all():
+        return spans
+    parent = np.append(arrays.enclosing(arrays.parent, kept), NONE)
+    above, depth = parent[:-1], np.zeros(len(arrays), np.int16)
+    for _ in range(MOST_DEPTH):
+        depth += above != NONE
+        above = parent[above]
+    ids = arrays.frame["id"].extend_constant(None, 1).gather(parent[:-1])
+    depths = pl.min_horizontal("depth", pl.Series(depth))
+    return arrays.frame.with_columns(parent=ids, depth=depths).filter(kept)
 
 
 def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:
     """The busiest lanes, the host's first, with how many `levels` of nesting each shows."""
     depth = pl.col("depth").fill_null(0)
-    lanes = spans.group_by(_LANE).agg(
+    lanes = spans.group_by("device", "lane", waits=_WAITS).agg(
         busy_ns=pl.col("duration_ns").filter(depth == 0).sum(),
         levels=pl.min_horizontal(depth.max() + 1, MOST_DEPTH).cast(pl.Int32),
     )
     name = pl.col("lane").cast(pl.String)
     # Devices come first in the cut, because a host thread that only waits is busy throughout.
-    kept = lanes.sort(pl.col("device").is_null(), -pl.col("busy_ns"), name).head(MOST_LANES)
-    kept = kept.sort("device", -pl.col("busy_ns"), name)
+    kept = lanes.sort("waits", pl.col("device").is_null(), -pl.col("busy_ns"), name)
+    busy = pl.col("busy_ns").filter(~pl.col("waits")).sum().over("device", "lane")
+    kept = kept.head(MOST_LANES).sort("device", -busy, name, "waits")
     return kept.with_columns(row=pl.col("levels").cum_sum() - pl.col("levels"))
 
 
 def condense(
     spans: pl.DataFrame, lanes: pl.DataFrame, budget: int, focus: Sequence[Window] = ()
 ) -> pl.DataFrame:
-    """About `budget` bars at most: `row`, `start_ns`, `duration_ns`, `kind`, `name`, `category`.
+    """About `budget` bars at most: `row`, `start_ns`, `duration_ns`, `kind` and `span`.
 
     The longest spans stay as they are. Shorter ones that are close together on a row become one
     bar, with their `count` and `busy_ns`. Half of the budget goes to the `focus` windows.
-    `kind` is a position in `KINDS`.
+    `kind` is a position in `KINDS`, and `span` one in `spans`, for a bar of one span.
+
+    Those of the hidden spans that a whole one leads to are added, with a `count` of 0.
     """
     placed = _Placed(spans, lanes)
-    left = placed.row >= 0
+    left = (placed.row >= 0) & placed.fits
+    spare = budget // 4 if left.sum() > budget else budget - int(left.sum())
+    budget -= spare
     bars, spent = [], 0
     for start, end in focus if left.sum() > budget else ():
         inside = left & (placed.start >= start) & (placed.start < end)
         bars += placed.bars(inside, budget // 2 // len(focus))
         left, spent = left & ~inside, sum(part.height for part in bars)
-    rows = pl.concat([*bars, *placed.bars(left, budget - spent)]).sort("row", "start_ns")
-    names = spans.select("name", "category")[rows["span"]]
-    return (
-        rows.drop("span")
-        .hstack(names)
-        .with_columns(pl.when(pl.col("count") == 1).then(pl.col("name", "category")))
-    )
+    rows = pl.concat([*bars, *placed.bars(left, budget - spent)])
+    linked = _linked(SpanArrays(spans), rows.filter(count=1)["span"].to_numpy())
+    hidden = placed.whole(linked[placed.row[linked] >= 0][:spare])
+    rows = pl.concat([rows, hidden.with_columns(pl.col("count", "busy_ns") * 0)])
+    return rows.with_columns(pl.when(pl.col("count") < 2).then("span")).sort("row", "start_ns")
+
+
+def _linked(spans: SpanArrays, whole: Rows) -> Rows:
+    """The other ends of launches, and collectives for the other ranks. The most wanted first."""
+    held = np.zeros(len(spans) + 1, bool)
+    held[whole] = True
+
+    def longest_first(rows: Rows) -> Rows:
+        return rows[np.argsort(spans.start[rows] - spans.end[rows], kind="stable")]
+
+    drawn = longest_first(spans.work[held[spans.work]])
+    collectives = longest_first(np.flatnonzero(spans.of_kind("comm")))
+    launched = longest_first(spans.work[held[spans.parent[spans.work]]])
+    calls = spans.calls[np.searchsorted(spans.work, drawn)]
+    paired = np.column_stack([collectives, spans.parent[collectives]]).ravel()
+    wanted = np.concatenate([spans.parent[drawn], paired[: len(whole) // 4], launched, calls])
+    wanted = wanted[(wanted != NONE) & ~held[wanted]]
+    return np.asarray(pl.Series(wanted).unique(maintain_order=True).to_numpy())
 
 
 class _Placed:
@@ -64,19 +106,21 @@ class _Placed:
         self.kind = spans["kind"].fill_null("host").to_physical().to_numpy()
         self.row = np.full(spans.height, -1, np.int16)
         depth = spans["depth"].fill_null(0).to_numpy()
-        for device, lane, row in lanes.select(*_LANE, "row").iter_rows():
+        self.fits: Mask = depth < MOST_DEPTH
+        depth, waiting = depth.clip(max=MOST_DEPTH - 1), spans.select(_WAITS).to_series()
+        for device, lane, waits, row in lanes.select("device", "lane", "waits", "row").iter_rows():
             here = spans["lane"].eq_missing(lane) & spans["device"].eq_missing(device)
-            np.add(depth, row, out=self.row, where=here.to_numpy() & (depth < MOST_DEPTH))
+            np.add(depth, row, out=self.row, where=(here & (waiting == waits)).to_numpy())
 
     def bars(self, chosen: Mask, budget: int) -> list[pl.DataFrame]:
         if chosen.sum() <= budget:
-            return [self._whole(np.flatnonzero(chosen))]
+            return [self.whole(np.flatnonzero(chosen))]
         longest = max(1, budget // 3)
         long = chosen & (self.duration > np.partition(self.duration[chosen], -longest)[-longest])
-        whole = self._whole(np.flatnonzero(long))
+        whole = self.whole(np.flatnonzero(long))
         return [whole, self._merged(np.flatnonzero(chosen & ~long), budget - whole.height)]
 
-    def _whole(self, spans: Rows) -> pl.DataFrame:
+    def whole(self, spans: Rows) -> pl.DataFrame:
         duration = self.duration[spans]
         return self._frame(
             spans, self.start[spans], duration, self.kind[spans], np.ones_like(spans), duration

@@ -1,0 +1,125 @@
+"""Where each block stands on a page: its anchor, whether it is folded, and who links to it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from stallmap.model.finding import Finding
+from stallmap.report.blocks import Block, Chart, Figure, Heatmap, Section, Table, Text, Widget
+from stallmap.report.figures import readings
+
+LEADING = 4
+"""A section's figures after this many are folded, unless a finding links to them."""
+_SEARCHED_ROWS = 200
+_LEAST_NAME = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    block: Block
+    anchor: str | None
+    """Figures have one."""
+
+
+@dataclass
+class Part:
+    section: Section
+    anchor: str
+    leading: list[Placed]
+    folded: list[Placed] = field(default_factory=list)
+
+    @property
+    def figures(self) -> list[Placed]:
+        return [placed for placed in (*self.leading, *self.folded) if placed.anchor]
+
+
+class Outline:
+    def __init__(self, sections: Sequence[Section], findings: Sequence[Finding]) -> None:
+        self._used: Counter[str] = Counter()
+        self.parts = [self._part(section) for section in sections]
+        self._evidence = {id(finding): self._find(finding) for finding in findings}
+        linked = {anchor for anchor, _ in self._evidence.values()}
+        for part in self.parts:
+            _fold(part, linked)
+
+    def part(self, key: str | None, run: str | None) -> Part | None:
+        return next((part for part in self._of_run(run) if part.section.key == key), None)
+
+    def evidence(self, finding: Finding) -> tuple[str | None, int | None]:
+        """The anchor that its link lands on and, in a table, the row that it speaks of."""
+        return self._evidence[id(finding)]
+
+    def _of_run(self, run: str | None) -> list[Part]:
+        return [part for part in self.parts if run is None or part.section.run in (None, run)]
+
+    def _part(self, section: Section) -> Part:
+        anchor, placed = self._unique(section.key), []
+        for block in _worth_showing(section.blocks):
+            own = None
+            if isinstance(block, Figure):
+                words = re.findall("[a-z0-9]+", block.title.lower())
+                own = self._unique("--".join([anchor, "-".join(words[:6]) or "figure"]))
+            placed.append(Placed(block, own))
+        return Part(section, anchor, placed)
+
+    def _unique(self, name: str) -> str:
+        self._used[name] += 1
+        return name if self._used[name] == 1 else self._unique(f"{name}-{self._used[name]}")
+
+    def _find(self, finding: Finding) -> tuple[str | None, int | None]:
+        """A figure that claims the finding, or else one that it quotes, or else the first."""
+        if (home := self.part(finding.section, finding.run)) is None:
+            return None, None
+        quoted = " | ".join(re.findall(r'"([^"]+)"', " ".join(finding.evidence)))
+        for name in (finding.cause, finding.kind):
+            for part in self._of_run(finding.run):
+                claim = name if part is home else f"{finding.section}/{name}"
+                for placed in part.figures:
+                    if isinstance(placed.block, Figure) and claim in placed.block.evidence_for:
+                        return placed.anchor, _row_in(placed.block, f"{finding.title} | {quoted}")
+        for words in (quoted, finding.title):
+            for placed in home.figures:
+                if (row := _row_in(placed.block, words)) is not None:
+                    return placed.anchor, row
+        return next((placed.anchor for placed in home.figures), home.anchor), None
+
+
+def _row_in(block: Block, words: str) -> int | None:
+    """The row of a table whose name is the longest that occurs in the words."""
+    if not isinstance(block, Table) or not block.columns or not words:
+        return None
+    first = block.columns[0]
+    names = block.frame[first.key].head(_SEARCHED_ROWS).to_list()
+    if first.unit == "id":
+        names = [f"{first.label} {name}" for name in names]
+    words = words.lower()
+    found = [
+        (len(name), -row)
+        for row, name in enumerate(names)
+        if isinstance(name, str) and len(name) >= _LEAST_NAME and name.lower() in words
+        if re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", words)
+    ]
+    return -max(found)[1] if found else None
+
+
+def _worth_showing(blocks: Sequence[Block]) -> Iterator[Block]:
+    """An empty figure is left out, and a chart of one point becomes a line of text."""
+    for block in blocks:
+        if isinstance(block, Chart | Heatmap) and len(points := readings(block, 2)) < 2:
+            yield from (Text(f"{block.title}: {point}.") for point in points)
+        elif not (isinstance(block, Table) and block.frame.is_empty()):
+            yield block
+
+
+def _fold(part: Part, linked: set[str | None]) -> None:
+    def stays(placed: Placed) -> bool:
+        block = placed.block
+        warns = isinstance(block, Text) and block.tone == "warning"
+        return warns or isinstance(block, Widget) or bool(placed.anchor and placed.anchor in linked)
+
+    figures = part.figures
+    if sum(not stays(placed) for placed in figures[LEADING:]) > 1:
+        rest = part.leading[part.leading.index(figures[LEADING - 1]) + 1 :]
+        part.folded = [placed for placed in rest if not stays(placed)]
+        part.leading = [placed for placed in part.leading if placed not in part.folded]
