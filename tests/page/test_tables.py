@@ -6,6 +6,7 @@ from stallmap.model.finding import Finding
 from stallmap.report.axes import cut_apart
 from stallmap.report.blocks import Axis, Chart, Column, Heatmap, Section, Series, Table
 from stallmap.report.cells import within_bounds
+from stallmap.report.outline import Outline
 from stallmap.topics.kernels.section import ops
 from tests.traces.timelines import Rank, profile_of
 
@@ -64,6 +65,12 @@ def test_a_link_lands_on_its_own_evidence_and_the_rest_is_folded(open_page):
     expect(page.locator("tr.named")).to_be_in_viewport()
     page.evaluate("location.hash = 'a--filler7'")
     expect(page.locator("#a--filler7")).to_be_in_viewport()
+
+
+def test_a_finding_that_no_figure_claims_lands_on_the_one_about_its_cause():
+    scaling = finding("scaling", "Two threads are slower than one")
+    outline = Outline([Section("a", "A", [table("Phases"), table("Thread scaling")])], [scaling])
+    assert outline.evidence(scaling) == ("a--thread-scaling", None)
 
 
 def test_a_swipe_over_a_chart_scrolls_and_one_point_is_no_chart(open_page):

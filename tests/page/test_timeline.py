@@ -79,6 +79,10 @@ def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_p
         page.press(CANVAS, "s")
     assert steps.input_value() == ""
 
+    lanes = page.locator(".lanes > div")
+    height = lanes.bounding_box()["height"]
+    page.get_by_label("Host lanes").uncheck()
+    assert lanes.bounding_box()["height"] < height / 2
     call = pick(page, "ncclDevKernel")
     assert call["Met"] == "20 ranks; rank 18 arrived last"
     assert {"Size", "Bandwidth of the transfer", "Waiting for ranks"} <= set(call)
@@ -87,6 +91,8 @@ def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_p
     partner.click()
     assert details(page)["Where"].startswith(name)
     assert details(page)["Transfer"] == call["Transfer"]
+    page.press(CANVAS, "Enter")
+    assert page.get_by_label("Host lanes").is_checked()
 
 
 def test_a_tap_selects_and_a_pinch_zooms(open_page):
@@ -110,16 +116,16 @@ def view_of(profile):
 
 
 def test_deep_stacks_leave_operators_in_sight_with_the_users_function():
-    rank = Rank().steps(0, 1000).frame("train.py(7): step", 1, 999)
-    for depth in range(2, 30):
-        rank.frame("torch/nn/modules/module.py(1): _call_impl", depth, 1000 - depth)
-    data = view_of(profile_of(rank.op("aten::mm", 100, 200)))
-    bars = data["ranks"][0]["bars"]
-    assert [data["labels"][label][0] for label in bars["label"]][1:] == [
-        "train.py(7): step",
-        "aten::mm",
-    ]
-    assert data["facts"][bars["line"][2]] == ("In the function", "train.py:7 in step")
+    rank = Rank().steps(0, 1000)
+    for depth in range(1, 40):
+        file = "train.py" if depth % 2 else "torch/nn/modules/module.py"
+        rank.frame(f"{file}({depth}): call", 5 * depth, 1000 - 5 * depth)
+    data = view_of(profile_of(rank.op("aten::mm", 400, 500)))
+    bars, names = data["ranks"][0]["bars"], [name for name, *_ in data["labels"]]
+    product = bars["label"].index(names.index("aten::mm"))
+    assert bars["count"][product] == 1
+    assert data["facts"][bars["line"][product]] == ("In the function", "train.py:39 in call")
+    assert not any(name.startswith("torch/") for name in names)
 
 
 def test_a_span_has_the_line_that_was_sampled_most_in_it():

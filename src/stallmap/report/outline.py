@@ -68,7 +68,7 @@ class Outline:
         return name if self._used[name] == 1 else self._unique(f"{name}-{self._used[name]}")
 
     def _find(self, finding: Finding) -> tuple[str | None, int | None]:
-        """A figure that claims the finding, or else one that it quotes, or else the first."""
+        """A figure that claims the finding, has a row that it names, or is about its cause."""
         if (home := self.part(finding.section, finding.run)) is None:
             return None, None
         quoted = " | ".join(re.findall(r'"([^"]+)"', " ".join(finding.evidence)))
@@ -82,7 +82,10 @@ class Outline:
             for placed in home.figures:
                 if (row := _row_in(placed.block, words)) is not None:
                     return placed.anchor, row
-        return next((placed.anchor for placed in home.figures), home.anchor), None
+        stems = (f"-{stem}" for stem in re.findall(r"([a-z]{5})[a-z]*", finding.cause))
+        anchors = [placed.anchor or "" for placed in home.figures]
+        about = (anchor for stem in stems for anchor in anchors if stem in anchor)
+        return next(about, next(iter(anchors), home.anchor)), None
 
 
 def _row_in(block: Block, words: str) -> int | None:

@@ -1,5 +1,14 @@
 const keepFromPlotly = (event) => event.stopPropagation();
 
+/** Breaks at a space where one is near, and never inside an entity, which would show its code. */
+function inTwoLines(label) {
+  const letters = label.match(/&[^;]+;|[^&]/gsu) ?? [];
+  if (letters.length <= 20 || label.includes("<br>")) return label;
+  const space = letters.lastIndexOf(" ", 20);
+  const at = space > 0 && letters.length - space <= 21 ? space : 18;
+  return `${letters.slice(0, at).join("")}<br>${letters.slice(at).join("").trim()}`;
+}
+
 // Draws a figure with Plotly, which is compiled only when the first chart needs it.
 async function drawChart(target, { data, layout }) {
   const { element, ink } = stallmap;
@@ -14,11 +23,7 @@ async function drawChart(target, { data, layout }) {
     title: { ...own.title, standoff: 8, font: { size: 12 } },
   });
   const yaxis = axis(layout.yaxis);
-  if (narrow && yaxis.ticktext) {
-    // Breaking inside an entity would show its code, so entities count as one character.
-    yaxis.ticktext = yaxis.ticktext.map((label) =>
-      label.includes("<br>") ? label : label.replace(/^((?:&[^;]+;|[^&]){18})(.{3,})$/su, "$1<br>$2"));
-  }
+  if (narrow && yaxis.ticktext) yaxis.ticktext = yaxis.ticktext.map(inTwoLines);
   await Plotly.react(target, data, {
     ...layout,
     xaxis: axis(layout.xaxis),

@@ -39,7 +39,7 @@ async function drawChart(target, { data, layout }) {
   const pitch = places.length > 1 ? Math.min(...places.slice(1).map((at, index) => at - places[index])) : 1;
   const values = {
     [across]: bars.length ? [places[0] - pitch / 2, ...places, places.at(-1) + pitch / 2] : places,
-    [along]: [...points.map(({ top, error }) => top + error), ...points.map(({ top }) => top), ...(bars.length || data.some(({ fill }) => fill) ? [0] : [])],
+    [along]: [...points.map(({ top, error }) => top + error), ...points.map(({ top, error }) => top - error), ...(bars.length || data.some(({ fill }) => fill) ? [0] : [])],
   };
 
   function axis(name, from, to) {

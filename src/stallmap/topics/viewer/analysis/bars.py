@@ -14,27 +14,43 @@ Window = tuple[int, int]
 
 MOST_LANES = 16
 MOST_DEPTH = 12
+STACK = "Python of "
+"""Begins the name of the lane of a thread's frames."""
+_WHOLE = 0.9
 _WAITS = pl.col("device").is_not_null() & pl.col("kind").eq_missing("sync")
 """A stream's waits cover the kernels that they wait for, so they get a lane beside them."""
 
 
-def without_library_frames(spans: pl.DataFrame) -> pl.DataFrame:
-    """Where Python stacks would push operators out of sight, only the user's frames stay."""
+def with_stacks_apart(spans: pl.DataFrame) -> pl.DataFrame:
+    """Python stacks that would push operators out of sight get a lane, without libraries'
+    frames."""
     if not (spans["depth"] >= MOST_DEPTH).any():
         return spans
     arrays = SpanArrays(spans)
     frames = arrays.is_frame & ~arrays.of_kind("input", "sync")
-    kept = ~frames | arrays.named(frames, lambda n: is_own_code(n) or n.startswith("nn.Module"))
-    if kept.all():
+    if not frames.any():
         return spans
-    parent = np.append(arrays.enclosing(arrays.parent, kept), NONE)
-    above, depth = parent[:-1], np.zeros(len(arrays), np.int16)
+    stack = arrays.named(frames, lambda name: is_own_code(name) or name.startswith("nn.Module"))
+    # The frames around the whole recording say little, and share the first level.
+    inner = stack & (arrays.end - arrays.start < _WHOLE * (arrays.end.max() - arrays.start.min()))
+    depth = np.where(stack, _levels(arrays, inner) + inner, _levels(arrays, ~frames))
+    parent = arrays.enclosing(arrays.parent, stack | ~frames)
+    lane = pl.col("lane").cast(pl.String)
+    return arrays.frame.with_columns(
+        parent=arrays.frame["id"].extend_constant(None, 1).gather(parent),
+        depth=pl.min_horizontal("depth", pl.Series(depth)),
+        lane=pl.when(pl.Series(stack)).then(STACK + lane).otherwise(lane).cast(pl.Categorical),
+    ).filter(stack | ~frames)
+
+
+def _levels(spans: SpanArrays, counted: Mask) -> Rows:
+    """How many of the counted spans are around each span, up to `MOST_DEPTH`."""
+    parent = np.append(spans.enclosing(spans.parent, counted), NONE)
+    above, levels = parent[:-1], np.zeros(len(spans), np.intp)
     for _ in range(MOST_DEPTH):
-        depth += above != NONE
+        levels += above != NONE
         above = parent[above]
-    ids = arrays.frame["id"].extend_constant(None, 1).gather(parent[:-1])
-    depths = pl.min_horizontal("depth", pl.Series(depth))
-    return arrays.frame.with_columns(parent=ids, depth=depths).filter(kept)
+    return levels
 
 
 def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:

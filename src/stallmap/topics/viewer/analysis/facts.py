@@ -47,7 +47,8 @@ def facts_of(
         collectives, left_on="id", right_on="span_id", how="anti"
     )
     calls = collectives.join(ids, on="span_id").with_columns(factor=bus_factor())
-    for rows, describe in ((work, _of_work), (sized, _of_copy), (calls, _of_collective)):
+    work = work.sort("device_ns", descending=True, nulls_last=True)
+    for rows, describe in ((calls, _of_collective), (sized, _of_copy), (work, _of_work)):
         for row in rows.iter_rows(named=True):
             yield from ((row["bar"], fact) for fact in describe(row))
 
@@ -64,8 +65,8 @@ def _of_work(row: Mapping[str, Any]) -> Iterator[Fact]:
         rate = f", at {units.bandwidth(row['bytes'] / time * 1e9)}" if time else ""
         yield "Memory traffic", f"{units.size(row['bytes'])}{rate}"
     if time and (floor := row["floor_ns"]):
-        times = f"{units.duration(time)} on the device, a good kernel {units.duration(floor)}"
-        yield "Efficiency", f"{units.share(floor / time)}: {times}"
+        times = f"good kernels would take {units.duration(floor)}, not {units.duration(time)}"
+        yield "Efficiency", units.share(floor / time) + f": {times}" * (floor < time)
 
 
 def _of_copy(row: Mapping[str, Any]) -> Iterator[Fact]:

@@ -19,7 +19,7 @@ from stallmap.topics.viewer.section.view import Texts, rank_view
 
 MOST_BARS = 100_000
 """In a whole report. A bar takes about 35 bytes."""
-MOST_TEXT = 1_500_000
+MOST_TEXT = 1_200_000
 """Characters of names, and as many of facts, in a whole report."""
 _FIRST_WEIGHT = 4
 """A rank that is drawn at the start gets this many times the bars of another."""
@@ -60,7 +60,7 @@ def _section(run: Profile, findings: Sequence[Finding], runs: int) -> Section:
         "",
         _HERE / "timeline.js",
         data,
-        " ".join(_notes(run, views)),
+        " ".join(_notes(run, views, texts)),
         colours=[colour for *_, colour in texts.labels if colour],
         helpers=[
             _HERE / f"timeline_{part}.js" for part in ("model", "painter", "details", "input")
@@ -74,7 +74,7 @@ def _budgets(held: Sequence[Held], first: Sequence[int | None], total: int) -> l
     return [total * weight // sum(weights) for weight in weights]
 
 
-def _notes(run: Profile, views: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _notes(run: Profile, views: Sequence[dict[str, Any]], texts: Texts) -> Iterator[str]:
     if run.is_sequential:
         yield "The file has no timestamps, so operations are laid end to end in each step."
     if len(views) > 1:
@@ -89,6 +89,7 @@ def _notes(run: Profile, views: Sequence[dict[str, Any]]) -> Iterator[str]:
         ),
         f"Libraries' Python frames, and what is beyond {MOST_LANES} lanes a rank or {MOST_DEPTH} "
         "levels a lane, are left out.": any(view["hidden"] for view in views),
+        "There is no room for some names and details.": texts.is_full,
     }
     yield from (note for note, applies in cuts.items() if applies)
     if any(cuts.values()):

@@ -24,6 +24,8 @@ stallmap.widget("timeline", (root, data) => {
     element("summary", { className: "button" }),
     element("div", { className: "card" }, ...[...boxes].map(([rank, box]) =>
       element("label", {}, box, ` ${rank.title} `, element("span", { className: "muted" }, rank.role)))));
+  const withHost = element("input", { type: "checkbox", checked: true, onchange: () => { setRanks(shown); remember(); } });
+  const hasBoth = [true, false].every((host) => model.ranks.some(({ lanes }) => lanes.some((lane) => lane.host === host)));
   const query = element("input", { type: "search", placeholder: "Search names", ariaLabel: "Search the timeline" });
   const matches = element("span", { className: "matches", role: "status" });
   const stepper = element("span", { hidden: true },
@@ -41,6 +43,7 @@ stallmap.widget("timeline", (root, data) => {
       element("label", { hidden: !model.ranks.some((rank) => rank.steps.length) }, "Step ", stepPicker),
       element("label", { hidden: !model.ranks.some((rank) => rank.iterations.length) }, "Iteration ", iterationPicker),
       rankPicker,
+      element("label", { hidden: !hasBoth }, withHost, " Host lanes"),
       element("span", {}, button("+", "Zoom in", () => zoom(0.5)), " ", button("−", "Zoom out", () => zoom(2)),
         " ", button("Fit", "Fit the selection", fit)),
       query, stepper, readout),
@@ -61,6 +64,7 @@ stallmap.widget("timeline", (root, data) => {
         view: view.map(Math.round).join("_"),
         ranks: shown.map(({ rank }) => rank ?? "None").join("_"),
         ...(selected && { span: `${selected.row.rank.rank ?? "None"}_${selected.index}` }),
+        ...(!withHost.checked && { host: "no" }),
         ...(query.value && { find: query.value }),
       });
     }, 200);
@@ -128,7 +132,7 @@ stallmap.widget("timeline", (root, data) => {
     shown = [...new Set(ranks)].map((rank) => model.unpack(rank));
     for (const [rank, box] of boxes) box.checked = shown.includes(rank);
     rankPicker.firstChild.textContent = `${shown.length > 1 ? "Ranks" : "Rank"} ${shown.length > 6 ? `(${shown.length})` : shown.map(({ rank }) => rank).join(", ")}`;
-    painter.arrange(shown, model.ranks.length > 1);
+    painter.arrange(shown, model.ranks.length > 1, withHost.checked || !hasBoth);
     steps = model.windows(shown, "steps");
     stepPicker.replaceChildren(...options(steps.keys()));
     listIterations();
@@ -157,7 +161,8 @@ stallmap.widget("timeline", (root, data) => {
 
   /** Selects a bar and brings it into view, together with the one that led to it. */
   function go(bar, from = bar) {
-    if (!shown.includes(bar.row.rank)) setRanks([...shown, bar.row.rank]);
+    withHost.checked ||= bar.row.lane.host;
+    if (!painter.rows.includes(bar.row)) setRanks([...shown, bar.row.rank]);
     select(bar);
     const [start, end] = [Math.min(bar.start, from.start), Math.max(bar.end, from.end)];
     const length = state.view[1] - state.view[0];
@@ -227,6 +232,7 @@ stallmap.widget("timeline", (root, data) => {
     const [seenOn, start, end, named] = detail.split(":");
     const first = [seenOn, ...named.split(",").filter(Boolean)].map((rank) => model.rankOf(rank)).filter(Boolean);
     const ranks = [...new Set([...first, ...model.ranks.filter(({ role }) => role === "typical"), ...shown])];
+    withHost.checked = true;
     setRanks(ranks.slice(0, Math.max(data.mostAtOnce, new Set(first).size + 1)));
     state.marked = { rank: first[0], window: [start, end].map((time) => model.timeOf(time, seenOn)) };
     scroller.scrollTop = 0;
@@ -238,6 +244,7 @@ stallmap.widget("timeline", (root, data) => {
   function restore({ detail }) {
     const [view, ranks, span] = ["view", "ranks", "span"].map((key) => detail.get(key)?.split("_") ?? []);
     const known = ranks.map((rank) => model.rankOf(rank)).filter(Boolean);
+    withHost.checked = !detail.has("host");
     query.value = detail.get("find") ?? "";
     setRanks(known.length ? known : shown);
     const bar = span.length === 2 && model.rankOf(span[0])?.all?.[Number(span[1])];

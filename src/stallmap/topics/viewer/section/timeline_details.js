@@ -27,7 +27,7 @@ function timelineDetails(model, bar, links, go) {
     const described = model.described(origin);
     const facts = model.facts(described).filter(([label]) => !own.has(label));
     if (facts.length) rows.push([null, element("span", {}, "Of ", link(described), ", with all that it launched:")], ...facts);
-  } else if (model.onDevice(bar) && bar.kind !== "sync" && rank.bars.device.includes(0)) {
+  } else if (model.onDevice(bar) && bar.kind !== "sync" && rank.lanes.some(({ host }) => host)) {
     rows.push(["Launched by", rank.merged || rank.hidden ? "nothing that this page holds" : "nothing that was recorded"]);
   }
   if (encloser) rows.push(["Inside", link(encloser)]);

@@ -88,15 +88,16 @@ class TimelineModel {
     return rank.bars[column][index] ? rank.all[index + rank.bars[column][index]] : null;
   }
 
-  onDevice({ row, index }) {
-    return row.rank.bars.device[index] === 1;
+  onDevice({ row, count }) {
+    return count < 2 && !row.lane.host;
   }
 
   /** The device work that a span on the host launched, itself or through what it encloses. */
   launched(bar) {
     if (bar.count > 1 || this.onDevice(bar)) return [];
-    const inside = (other) => other?.row.lane === bar.row.lane && other.row.level >= bar.row.level
-      && other.start >= bar.start && other.end <= bar.end;
+    const { lane, level } = bar.row;
+    const below = (row) => (row.lane === lane ? row.level >= level : lane.stack && row.lane.thread === lane.thread);
+    const inside = (other) => other && other.start >= bar.start && other.end <= bar.end && below(other.row);
     return bar.row.rank.all
       .filter((work) => this.onDevice(work) && work.kind !== "sync" && work.kind !== "annotation"
         && (inside(this.follow(work, "parent")) || inside(this.follow(work, "call"))))
@@ -107,7 +108,7 @@ class TimelineModel {
   partners({ row, index }) {
     const meeting = row.rank.meetings[index];
     if (meeting === undefined) return [];
-    return this.ranks.filter((rank) => rank !== row.rank).flatMap((rank) =>
+    return this.ranks.filter((rank) => rank !== row.rank).sort((a, b) => a.rank - b.rank).flatMap((rank) =>
       Object.keys(rank.meetings).filter((at) => rank.meetings[at] === meeting).map((at) => this.unpack(rank).all[at]));
   }
 

@@ -12,7 +12,7 @@ class TimelinePainter {
   }
 
   /** Puts the lanes of these ranks one under the other. */
-  arrange(ranks, titled) {
+  arrange(ranks, titled, withHost) {
     const { ROW, GAP, TALLEST } = TimelinePainter;
     Object.assign(this, { rows: [], headings: [], extents: new Map() });
     let y = 2;
@@ -22,7 +22,7 @@ class TimelinePainter {
         this.headings.push({ y, title: rank.title, text: rank.title + (rank.role && ` (${rank.role})`), bold: true });
         y += ROW + GAP;
       }
-      for (const row of rank.rows) {
+      for (const row of rank.rows.filter(({ lane }) => withHost || !lane.host)) {
         if (!row.level) this.headings.push({ y, text: row.lane.name });
         this.rows.push(Object.assign(row, { y }));
         y += ROW + (row.level === row.lane.levels - 1 ? GAP : 0);
@@ -85,7 +85,9 @@ class TimelinePainter {
     for (const { y, text, bold } of this.headings.filter(visible)) {
       pen.font = `${bold ? "bold " : ""}11px system-ui, sans-serif`;
       pen.fillStyle = bold ? this.inks.text : this.inks.muted;
-      pen.fillText(bold ? text : stallmap.cut(text, Math.floor(left / 5.6)), 0, y + ROW / 2, bold ? right : left - 4);
+      const room = Math.floor(left / 5.6);
+      const name = text.length > room ? stallmap.cut(text.replace("thread ", ""), room) : text;
+      pen.fillText(bold ? text : name, 0, y + ROW / 2, bold ? right : left - 4);
     }
     const passed = this.headings.findLast(({ y, bold }) => bold && y < top);
     if (passed) {
@@ -126,7 +128,7 @@ class TimelinePainter {
       if (bar.end < view[0]) continue;
       const [from, to] = [Math.max(left, this.toX(bar.start)), Math.min(right, this.toX(bar.end))];
       const density = bar.count > 1 ? 0.25 + Math.round(4 * Math.min(1, bar.busy / (bar.end - bar.start || 1))) / 8 : 1;
-      const alpha = found && !found.labels.has(bar.label) ? 0.15 : density;
+      const alpha = found && !found.labels.has(bar.label) ? 0.22 : density;
       if (run && to - from < 2) {
         if (alpha <= run.alpha && to < Math.max(run.to, run.from + 1)) continue;
         if (run.thin && alpha === run.alpha && bar.thing === run.bar.thing && from < run.to + 1) {
@@ -155,7 +157,7 @@ class TimelinePainter {
   drawSelection(pen, left, right) {
     const { ROW, MOST_ARROWS } = TimelinePainter;
     const { selected, links: { operator, call, launched, partners } } = this.state;
-    const drawn = (bar) => bar && this.extents.has(bar.row.rank);
+    const drawn = (bar) => bar && this.rows.includes(bar.row);
     const [origin, targets, peers] = [operator ?? call, launched.slice(0, MOST_ARROWS), partners.filter(drawn)];
     for (const bar of [operator, call, ...targets, ...peers, selected].filter(drawn)) {
       const [from, to] = [Math.max(left - 4, this.toX(bar.start)), Math.min(right + 4, this.toX(bar.end))];
@@ -168,7 +170,7 @@ class TimelinePainter {
     Object.assign(pen, { strokeStyle: this.inks.text, fillStyle: this.inks.text, lineWidth: 1.2 });
     const point = (bar, time = bar.start) => [this.toX(time), bar.row.y + ROW / 2];
     const launch = (from, work) => this.arrow(pen, point(from, (this.state.callOf(work) ?? from).start), point(work));
-    if (origin) launch(origin, selected);
+    if (drawn(origin)) launch(origin, selected);
     for (const work of targets) launch(selected, work);
     for (const peer of peers) this.arrow(pen, point(selected), point(peer));
   }

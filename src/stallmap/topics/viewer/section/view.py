@@ -11,7 +11,13 @@ from stallmap.model.profile import Profile
 from stallmap.model.trace import RankSpans
 from stallmap.report.kernel_names import brief_name
 from stallmap.timeline.span_arrays import NONE, SpanArrays
-from stallmap.topics.viewer.analysis.bars import Window, condense, lanes_of, without_library_frames
+from stallmap.topics.viewer.analysis.bars import (
+    STACK,
+    Window,
+    condense,
+    lanes_of,
+    with_stacks_apart,
+)
 from stallmap.topics.viewer.analysis.facts import Fact, collectives_of, facts_of, source_lines
 
 MOST_STEPS = 2_000
@@ -28,6 +34,10 @@ class Texts:
         """A name on a bar, the whole name if it is another, the category, and what colours it."""
         self.facts: dict[tuple[str, ...], int] = {}
         self._room = {"labels": room, "facts": room}
+
+    @property
+    def is_full(self) -> bool:
+        return min(self._room.values()) <= 0
 
     def label(self, label: tuple[str, str, str, str]) -> int:
         return self._number("labels", self.labels, label)
@@ -52,7 +62,7 @@ def rank_view(
     texts: Texts,
 ) -> dict[str, Any]:
     """Its clock is `ahead` of the one that `marks` are on. They and `telling` steps get detail."""
-    spans = SpanArrays(without_library_frames(part.load()))
+    spans = SpanArrays(with_stacks_apart(part.load()))
     frame, origin = spans.frame, int(spans.start.min()) if len(spans) else 0
     own = run.steps.filter(pl.col("rank").eq_missing(part.rank))
     steps = _windows(frame, "step").head(MOST_STEPS)
@@ -72,7 +82,13 @@ def rank_view(
         "origin": str(origin - ahead),
         "length": int(spans.end.max(initial=origin)) - origin,
         "lanes": [
-            {"name": _lane_name(lane, run.is_sequential), "levels": lane["levels"]}
+            {
+                "name": _lane_name(lane, run.is_sequential),
+                "levels": lane["levels"],
+                "host": lane["device"] is None,
+                "thread": (lane["lane"] or "").removeprefix(STACK),
+                "stack": (lane["lane"] or "").startswith(STACK),
+            }
             for lane in lanes.to_dicts()
         ],
         "steps": steps.sort("step").with_columns(relative).rows(),
@@ -141,7 +157,6 @@ def _bars(
         "line": column(lines),
         "parent": link(spans.parent[rows]),
         "call": link(spans.rows_of(whole["launch_id"])),
-        "device": column(whole["on_device"].to_numpy(), 0),
     }
     meetings = dict(whole.drop_nulls("meeting").select("bar", "meeting").iter_rows())
     return {"bars": columns, "facts": facts, "meetings": meetings}
