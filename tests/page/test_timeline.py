@@ -61,19 +61,19 @@ def test_a_kernel_leads_to_its_operator_and_back_and_the_address_keeps_it(open_p
 
 
 def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_path):
-    for rank in range(20):
-        write_rank(tmp_path / f"{rank}.json", rank, 20, 170_000, steps=3, straggler=18, slowdown=2)
+    for rank in range(10):
+        write_rank(tmp_path / f"{rank}.json", rank, 10, 170_000, steps=3, straggler=8, slowdown=2)
     profile = stallmap.load(tmp_path, jobs=1, cache=False)
-    findings = [finding for finding in stallmap.diagnose(profile) if finding.rank == 18]
+    findings = [finding for finding in stallmap.diagnose(profile) if finding.rank == 8]
     page = open_page(viewer.sections(profile), findings)
     picker, steps = page.locator(".ranks summary"), page.locator("select[name=step]")
-    assert picker.inner_text().startswith("Ranks 18, ")
+    assert picker.inner_text().startswith("Ranks 8, ")
 
     picker.click()
-    page.get_by_label("Rank 18").uncheck()
-    assert "18" not in picker.inner_text()
+    page.get_by_label("Rank 8").uncheck()
+    assert "8" not in picker.inner_text()
     page.get_by_text("Show in the timeline").first.click()
-    assert picker.inner_text().startswith("Ranks 18, ")
+    assert picker.inner_text().startswith("Ranks 8, ")
     assert steps.input_value() != ""
     for _ in range(12):
         page.press(CANVAS, "s")
@@ -84,7 +84,7 @@ def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_p
     page.get_by_label("Host lanes").uncheck()
     assert lanes.bounding_box()["height"] < height / 2
     call = pick(page, "ncclDevKernel")
-    assert call["Met"] == "20 ranks; rank 18 arrived last"
+    assert call["Met"] == "10 ranks; rank 8 arrived last"
     assert {"Size", "Bandwidth of the transfer", "Waiting for ranks"} <= set(call)
     partner = page.locator(f"{DETAILS} .several button").last
     name = partner.inner_text().partition(",")[0]

@@ -13,7 +13,8 @@ from stallmap.report.summary import ranks_named
 
 MOST_AT_ONCE = 4
 MOST_BLAMED = 32
-MOST_RANKS = 16
+MOST_WHOLE = 8
+"""A job of up to this many ranks is held whole. Of a larger one, few are ever loaded."""
 _MOST_SPARE_ROWS = 1_000_000
 """A rank that nothing points at is worth holding only if it is quick to load."""
 
@@ -25,7 +26,7 @@ class Held(NamedTuple):
 
 
 def held_ranks(run: Profile, findings: Sequence[Finding]) -> list[Held]:
-    """The ranks in findings, a typical one, the slowest, and then as many others as are cheap."""
+    """The ranks in findings, a typical one, the slowest, and the rest of a small job."""
     parts = {part.rank: part for part in run.ranks}
     # Each finding's first rank comes before any finding's second.
     each = [ranks_named(finding) for finding in findings]
@@ -40,9 +41,9 @@ def held_ranks(run: Profile, findings: Sequence[Finding]) -> list[Held]:
         roles[others[(len(others) - 1) // 2]] = "typical"
         roles.setdefault(paced[-1], "longest steps")
     held = {rank: Held(parts[rank], role) for rank, role in roles.items() if rank in parts}
-    spare = _MOST_SPARE_ROWS
+    spare, most = _MOST_SPARE_ROWS, MOST_WHOLE if len(parts) <= MOST_WHOLE else MOST_AT_ONCE
     for rank, part in parts.items():
-        if rank not in held and len(held) < MOST_RANKS and (part.rows <= spare or len(held) < 2):
+        if rank not in held and len(held) < most and (part.rows <= spare or len(held) < 2):
             held[rank] = Held(part, "")
             spare -= part.rows
     return list(held.values())
