@@ -150,10 +150,14 @@ class Evidence:
         others = ranks.filter(pl.col("member") != member)["wait_ns"].to_numpy()
         if not len(others) or not own["last"] or np.median(others) <= own["wait_ns"]:
             return None
+        # Collectives overlap each other and computation, so their waits do not add up.
+        rows = self.job.timeline.windows.filter(pl.col("rank").ne_missing(self.job.ranks[member]))
+        exposed = rows.group_by("rank").agg(pl.mean("comm_exposed_ns"))["comm_exposed_ns"]
+        waiting = min(float(np.median(others)), float(np.median(exposed)) if len(exposed) else 0)
         return (
             f"It arrives last at {own['last']:,} of its {own['collectives']:,} collectives. The "
-            f"median other rank waits {self.each(float(np.median(others)))} in them, which is a "
-            "symptom and not slow communication."
+            f"median other rank stands still in them for {self.each(waiting)}, which is a symptom "
+            "and not slow communication."
         )
 
 

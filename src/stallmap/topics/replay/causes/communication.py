@@ -30,9 +30,8 @@ _PIPELINE = (
     "--num-layers-per-virtual-pipeline-stage), or use more micro-batches a step."
 )
 _ADVICE = {
-    "all_reduce": "Start it earlier, so that it runs beside the backward pass (DDP: lower "
-    "bucket_cap_mb; by hand: async_op=True), send half as much with bf16_compress_hook, or reduce "
-    "less often with no_sync() and gradient accumulation.",
+    "all_reduce": "Start it earlier, so that it runs beside the backward pass with "
+    "`async_op=True`, or reduce less often, with gradient accumulation.",
     "all_gather": _SHARDED,
     "reduce_scatter": _SHARDED,
     "all_to_all": "Keep each group inside one host (Megatron: --expert-model-parallel-size), send "
@@ -43,6 +42,10 @@ _ADVICE = {
     "recv": _PIPELINE,
 }
 _OTHER = "Overlap it with computation (async_op=True), or send less, for example in bf16."
+_DDP = (
+    "Send half as much, if the gradients are fp32: `model.register_comm_hook(None, "
+    "default_hooks.bf16_compress_hook)`."
+)
 _INFERENCE = (
     "No backward pass is recorded, so these look like the all-reduces of tensor parallelism. Use "
     "fewer GPUs for each copy of the model, and keep each copy within one host."
@@ -80,6 +83,17 @@ class Communication(Cause):
         durations[waking] = state.durations[waking]
         return state.lasting(durations)
 
+    def _for_the_library(self, op: str) -> str | None:
+        facts = self.facts
+        if facts.sharding:
+            return _BY_SHARDING.get(facts.sharding)
+        if op != "all_reduce":
+            return None
+        if facts.has_span("^DistributedDataParallel"):
+            return _DDP
+        trains = facts.has_span("(?i)backward|^Optimizer") or not facts.has_span("^aten::")
+        return _INFERENCE if facts.on_device and not trains else None
+
     def describe(self) -> Draft:
         facts = self.facts
         job = facts.job
@@ -92,12 +106,8 @@ class Communication(Cause):
             top["calls"] >= arrivals.MANY_CALLS and 0 < (top["bytes"] or 0) <= arrivals.SMALL_BYTES
         )
         advice = _FUSE if small else _ADVICE.get(top["op"], _OTHER)
-        if advice == _SHARDED:
-            advice = _BY_SHARDING.get(facts.sharding or "", advice)
-        if top["op"] == "all_reduce" and not (
-            small or facts.has_span("^DistributedDataParallel|Backward")
-        ):
-            advice = _INFERENCE if facts.on_device else advice
+        if not small and top["op"] in ("all_reduce", "all_gather", "reduce_scatter"):
+            advice = self._for_the_library(top["op"]) or advice
         judged = curve.judge(job, facts.curves)
         if slow := bool(judged and judged.ratio >= curve.SLOW_RATIO):
             advice = f"{_REPAIR} Then: {advice[0].lower()}{advice[1:]}"
