@@ -4,6 +4,7 @@ from stallmap.model import units
 from stallmap.model.finding import Finding
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
+from stallmap.timeline.host import PAUSES
 from stallmap.topics.replay.analysis import Experiment, replays
 from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.job import curve
@@ -22,7 +23,7 @@ def findings(profile: Profile) -> list[Finding]:
             # What a labelled pause does just outside its label is no second finding.
             if not (finding.cause == "host_code" and place in named):
                 found.append(finding)
-            if place and finding.kind == "pause":
+            if place and finding.cause in PAUSES:
                 named.add(place)
     return found
 

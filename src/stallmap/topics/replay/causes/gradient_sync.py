@@ -21,12 +21,13 @@ _ADVICE = {
     "deepspeed": "ZeRO stages 2 and 3 reduce every micro-batch. If memory allows, use stage 1.",
 }
 _NO_SYNC = "Reduce once a step: run every micro-batch but the last under `with model.no_sync():`."
-_REDUCER = re.compile(r"^torch(?:::|\.)distributed.*reducer|^FSDP::post_backward_reduce")
+_REDUCER = re.compile(
+    r"^torch(?:::|\.)distributed.*reducer|^FSDP::post_backward_reduce|^c10d::(?:allreduce|.*reduce_scatter)"
+)
 
 
 class GradientSync(Cause):
     kind, name, label = "communication", "gradient_sync", "Gradients reduced once a step"
-    spread = (0.85, 1.15)
     caveat = "Under FSDP, whole gradients are then kept between micro-batches, which takes memory."
 
     @cached_property
@@ -68,6 +69,15 @@ class GradientSync(Cause):
         early = self._calls.filter(pl.col("place") <= needless + 1e-9)
         durations[early["transfer"]] = durations[early["arrival"]] = 0
         return state.lasting(durations)
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        """FSDP has to add up the gradients instead. gloo also takes cores from the computation."""
+        job, rows = self.job, self.job.timeline.windows
+        hidden = float((rows["comm_ns"] - rows["comm_exposed_ns"]).sum()) / max(rows.height, 1)
+        competing = 0 if self.facts.on_device else hidden / job.timeline.step_ns
+        return gain * (0.5 if self.facts.sharding else 0.85), gain + competing * (
+            1 - 1 / self._times
+        )
 
     @cached_property
     def _copying(self) -> Floats:

@@ -16,6 +16,8 @@ LEAST_SHARE = 0.2
 """Of a typical step. A smaller excess is ordinary variation."""
 LEAST_DEVIATIONS = 7
 """Median absolute deviations, which is about five standard ones."""
+_SLOWER = 3
+"""A busy machine does not slow the same code by more than this."""
 SIDES = (HOST_WORK, DEVICE_WORK, COMMUNICATION)
 
 
@@ -78,7 +80,10 @@ def _is_no_jitter(job: Job, kinds: tuple[Task, ...], beyond: Floats) -> Mask:
         stretches = job.by_step(job.recorded.durations, job.of_kind(Task.STRETCH))
         operators = job.by_step(job.tasks["operators"].to_numpy(), job.of_kind(*kinds))
         more = operators > (1 + LEAST_SHARE) * _typical(operators)[:, None]
-        return np.asarray(more | (2 * (stretches - _typical(stretches)[:, None]) > beyond))
+        usual = _typical(stretches)[:, None]
+        return np.asarray(
+            more | ((2 * (stretches - usual) > beyond) & (stretches > _SLOWER * usual))
+        )
     on_shared_cores = job.calls.select((pl.col("on_host") & pl.col("whole")).all()).item()
     return np.full(beyond.shape, kinds is not COMMUNICATION or not on_shared_cores)
 
