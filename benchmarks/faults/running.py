@@ -47,8 +47,10 @@ def true_gain(python: Path, case: Case) -> float:
     if done.returncode:
         raise RuntimeError(f"timing {case.job} failed: {done.stderr[-2000:]}")
     runs = [json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("STEPS")]
-    lengths = np.array([ends[WARMUP + TIMED - 1] - ends[WARMUP - 1] for ends in runs])
-    return float(1 - lengths[1::2].sum() / lengths[::2].sum())
+    steps = np.diff([ends[WARMUP - 1 : WARMUP + TIMED] for ends in runs])
+    # Each step counts with its quicker run. That keeps periodic work, and drops disturbances.
+    faulty, fixed = (steps[side::2].min(axis=0).sum() for side in (0, 1))
+    return float(1 - fixed / faulty)
 
 
 @contextmanager
