@@ -113,3 +113,12 @@ def test_ranks_that_begin_a_step_apart_are_numbered_alike():
     later = events.filter(pl.col("start_ns") >= events["start_ns"].min() + 2 * 10_000 * US)
     timeline = run_timeline(profile_from({0: events, 1: later}, 2))
     assert (timeline.clocks.offsets.tolist(), len(timeline.steps.numbers)) == ([0, 0], 6)
+
+
+@pytest.mark.corpus
+def test_jax_on_a_cpu_is_followed_on_the_thread_that_calls_it(corpus):
+    path = corpus / "xla" / "jax_cpu_2dev_generated.trace.json.gz"
+    marked, ((rank, events),) = stallmap.load(path), events_of(path)[0].items()
+    markers = marked.spans.filter(category="step")["name"].implode()
+    inferred = profile_from({rank: events.remove(pl.col("name").is_in(markers))})
+    assert run_timeline(inferred).step_ns == pytest.approx(run_timeline(marked).step_ns, rel=0.05)

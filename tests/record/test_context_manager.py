@@ -109,7 +109,7 @@ def test_checkpoints_and_collections_are_labelled(tmp_path):
             if step == 3:
                 gc.collect(1)
             optimizer.step()
-    assert calls_by_step(tmp_path, "stallmap::checkpoint_save") == [2]
+    assert set(calls_by_step(tmp_path, "stallmap::checkpoint_save")) == {2}
     assert 3 in calls_by_step(tmp_path, "stallmap::garbage_collection")
 
 

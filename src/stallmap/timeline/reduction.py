@@ -41,6 +41,7 @@ def reduce_rank(trace: Trace) -> Reduced:
         "step": rank.steps.number,
         "start_ns": rank.start,
         "end_ns": rank.end,
+        "late_ns": rank.start - rank.steps.start,
         "computes": computing.within(rank.start, rank.end) > 0,
         **step_damage(rank, busy),
     }

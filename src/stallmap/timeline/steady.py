@@ -65,6 +65,11 @@ def choose_steps(steps: Mapping[str, np.ndarray]) -> Chosen:
     kept, incomplete = _without(kept, ((lost > 0) & (lost >= LEAST_LOST * launches)).any(axis=0))
     cold = steps["cold_ns"].max(axis=0)[kept] > WARM_UP_EXCESS * lengths[kept]
     warm = int(cold.argmin())
+    if len(kept) > 2 and not kept[0]:
+        # A device that begins behind its host, and catches up, makes the first step too short.
+        missing = np.median(lengths[kept[1:]]) * WARM_UP_EXCESS
+        short = lengths[0] < np.median(lengths[kept[1:]]) - missing
+        warm = max(warm, int(short and steps["late_ns"][:, 0].max() > missing))
     warm_up, kept = np.split(kept, [max(warm, warm_up_steps(lengths[kept]))])
     held = steps["profiler_ns"].max(axis=0)[kept] >= LEAST_OVERHEAD * lengths[kept].clip(1)
     kept, disturbed = _without(kept, held)

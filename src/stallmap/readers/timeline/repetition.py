@@ -26,7 +26,9 @@ _ENDS = re.compile(
 )
 _BEGINS = re.compile(r"^enumerate\(|IteratorGetNext|^aten::embedding$|indexSelect\w*Index")
 _ONCE_A_PASS = re.compile(r"nll_loss|cross_entropy|mse_loss|multinomial|ArgMax|aten::argmax")
-_HANDOVER = re.compile(rf"{BLOCKING.pattern}|GraphLaunch|Memcpy (?:HtoD|DtoH)")
+_JIT = re.compile(r"^PjitFunction\(")
+_OPERATORS = ("cpu_op", "trace_me")
+_HANDOVER = re.compile(rf"{BLOCKING.pattern}|{_JIT.pattern}|GraphLaunch|Memcpy (?:HtoD|DtoH)")
 
 
 class _Sequence(NamedTuple):
@@ -90,18 +92,21 @@ def _sequence(events: Events, call: Numbers, parent: Numbers) -> _Sequence | Non
     else:
         rows = work[real]
         if not len(rows):
-            operator = events.on_host & events.of_category("cpu_op")
+            operator = events.on_host & events.of_category(*_OPERATORS)
             rows = np.flatnonzero(operator)
             rows = rows[nearest(parent[rows], operator, parent) == NONE]
-        lane = np.searchsorted(events.lane_edges, rows, side="right")
-        rows = origin = rows[lane == np.bincount(lane, minlength=1).argmax()]
+        # XLA's pool threads have more spans than the thread that calls its programs.
+        lane, calls = np.searchsorted(events.lane_edges, rows, "right"), events.named(_JIT)[rows]
+        rows = origin = rows[
+            lane == np.bincount(lane[calls] if calls.any() else lane, minlength=1).argmax()
+        ]
     if len(rows) < _LEAST_SEQUENCE:
         return None
     order = np.lexsort((events.start[rows], events.start[origin]))
     times = events.start[origin[order]]
     around = origin
     if origin[0] < events.hosts:
-        around = np.flatnonzero(events.is_call | events.of_category("cpu_op"))
+        around = np.flatnonzero(events.is_call | events.of_category(*_OPERATORS))
     begins, ends = int(events.start[around].min()), int(events.end[around].max())
     # The kernels of the last launches may not have run before the recording ended.
     pending = events.start[events.is_call & events.named(LAUNCH)]

@@ -28,6 +28,9 @@ _LASTING = {
 _DURING_CAPTURE = {
     # The public functions call these by name, so `from torch import save` is labelled too.
     "torch.serialization:_save": "CHECKPOINT_SAVE",
+    # Truncating the last checkpoint, and closing the new one, can take as long as writing it.
+    "torch.serialization:_open_zipfile_writer_file.__init__": "CHECKPOINT_SAVE",
+    "torch.serialization:_open_zipfile_writer_file.__exit__": "CHECKPOINT_SAVE",
     "torch.distributed.checkpoint.state_dict_saver:_save_state_dict": "CHECKPOINT_SAVE",
     "safetensors.torch:serialize_file": "CHECKPOINT_SAVE",
     "torch.distributed.fsdp:FullyShardedDataParallel.clip_grad_norm_": "CLIP_GRAD",
