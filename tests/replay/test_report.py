@@ -9,6 +9,11 @@ from tests.replay.simulation import Cluster
 SIZE = 3 << 22
 
 
+def of_the_replay(inputs):
+    """The slow sweep has a finding of its own."""
+    return [finding for finding in stallmap.diagnose(inputs) if finding.section == "replay"]
+
+
 def ddp(reduce, ranks=4, slow=1.0, name="gemm"):
     job = Cluster(ranks)
     for _ in range(3):
@@ -44,7 +49,7 @@ def test_transfers_are_judged_against_the_clusters_curve(benchmark_ranks, tmp_pa
     expected = SIZE * 1.5 / 1e6
     job, log = ddp(3 * expected), sweep(tmp_path / "log", benchmark_ranks)
     profile = stallmap.load(job.save(tmp_path / "job"), log)
-    (finding,) = stallmap.diagnose(profile)
+    (finding,) = of_the_replay(profile)
     gain = 1 - ddp(expected).step_ms / job.step_ms
     assert "3.0 times as long" in finding.evidence[1]
     assert f"would gain {gain:.1%}" in finding.evidence[1]
@@ -54,7 +59,7 @@ def test_transfers_are_judged_against_the_clusters_curve(benchmark_ranks, tmp_pa
 
 def test_waiting_for_a_straggler_is_not_held_against_the_network(tmp_path):
     job = ddp(SIZE * 1.5 / 1e6, slow=np.array([1, 1, 4, 1]))
-    late, exposed = stallmap.diagnose([job.save(tmp_path / "job"), sweep(tmp_path / "log", 4)])
+    late, exposed = of_the_replay([job.save(tmp_path / "job"), sweep(tmp_path / "log", 4)])
     assert (late.kind, exposed.kind) == ("straggler", "communication")
     assert "as fast as the cluster's nccl-tests curve" in exposed.evidence[1]
     assert "NCCL_DEBUG" not in exposed.advice

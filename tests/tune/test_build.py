@@ -57,7 +57,7 @@ def test_a_build_killed_at_any_point_resumes_to_the_same_shards(tmp_path):
     wanted, batches = contents(build(tmp_path / "whole")), epoch(pipeline)
     seen = collections.Counter()
     for folder in tmp_path.glob("killed-*"):
-        seen["with a part file"] += any(folder.glob(".*.part"))
+        seen["with a part file"] += any(folder.glob(".stallmap-scratch-*/files/*"))
         try:
             assert epoch(pipeline, folder) == batches
         except InputError as error:

@@ -134,7 +134,7 @@ def test_a_file_that_stays_cached_is_not_called_cold(tmp_path, monkeypatch):
 
 
 def test_scratch_that_a_kill_left_is_removed_but_not_one_in_use(tmp_path):
-    (tmp_path / ".stallmap-trials-dead").mkdir()
-    (tmp_path / ".stallmap-trials-dead" / "lock").touch()
+    (tmp_path / ".stallmap-scratch-dead").mkdir()
+    (tmp_path / ".stallmap-scratch-dead" / "lock").touch()
     with scratch_folder(str(tmp_path)) as one, scratch_folder(str(tmp_path)) as other:
-        assert set(tmp_path.iterdir()) == {one, other}
+        assert set(tmp_path.iterdir()) == {one.parent, other.parent}

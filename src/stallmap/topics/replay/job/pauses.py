@@ -34,7 +34,10 @@ class Pauses:
 
 
 def find_pauses(job: Job, phases: Phases) -> Pauses:
-    durations = np.where(job.tasks["pause"].to_numpy() > 0, 0, job.recorded.durations)
+    is_labelled = job.tasks["pause"].to_numpy() > 0
+    durations = np.where(is_labelled, 0, job.recorded.durations)
+    # What a labelled pause leaves around it, such as tracing before a compilation, is its own.
+    labelled = job.by_step(job.recorded.durations, is_labelled)
     floor = LEAST_SHARE * _typical(job.replayed_steps)
     # Ranks that take turns at long batches leave every step equally long: that is no pause. A
     # pause at the edge of a step can hold up the other ranks in the step beside it.
@@ -50,7 +53,7 @@ def find_pauses(job: Job, phases: Phases) -> Pauses:
             usual = median_by(times.ravel(), shapes, int(shapes.max()) + 1)[phases.shape]
             beyond = np.where(usual > 2 * _typical(times)[:, None] + floor, times - usual, beyond)
         least = max(floor, LEAST_DEVIATIONS * _typical(np.abs(beyond).ravel()))
-        long = (beyond > least) & _is_no_jitter(job, kinds, beyond)
+        long = (beyond > np.maximum(least, labelled)) & _is_no_jitter(job, kinds, beyond)
         if not _some_steps_only(long):
             long &= beyond > beyond.max() / 2
         found.append(np.where(long & felt & _some_steps_only(long), beyond, 0))
