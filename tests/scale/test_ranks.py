@@ -6,6 +6,7 @@ from polars.testing import assert_frame_equal
 
 import stallmap
 from stallmap.ingest import dispatch, saved_spans
+from stallmap.topics.efficiency.analysis.kernels import MOST_RANKS as SAMPLED_FOR_EFFICIENCY
 from tests.scale.conftest import RANKS, STRAGGLER
 
 
@@ -29,7 +30,7 @@ def test_a_report_loads_the_spans_of_a_few_ranks_only(job, in_workers, monkeypat
     report = stallmap.build_report(profile)
     report.write_html(tmp_path / "report.html")
     assert (report.findings[0].kind, report.findings[0].rank) == ("straggler", STRAGGLER)
-    assert 0 < len(loaded) <= 5
+    assert 0 < len(loaded) <= 5 + SAMPLED_FOR_EFFICIENCY < RANKS
 
 
 @pytest.mark.parametrize("content", [b'{"traceEvents": [{"ph": \0\0\0', b"", b"\0" * 4096], ids=len)
