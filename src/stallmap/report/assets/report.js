@@ -90,15 +90,15 @@ const stallmap = (() => {
   }
 
   function start() {
-    // One chart at a time, and none that has scrolled away meanwhile, so that the page keeps answering.
+    // A chart holds up the page while it is drawn, so only those well in view are, one at a time.
     const near = new Set();
     let queue = Promise.resolve();
-    const observer = new IntersectionObserver((entries) => entries.forEach(({ target, isIntersecting }) => {
-      if (!isIntersecting) return near.delete(target);
+    const observer = new IntersectionObserver((entries) => entries.forEach(({ target, intersectionRatio }) => {
+      if (intersectionRatio < 0.35) return near.delete(target);
       near.add(target);
       queue = queue.then(() => new Promise((resume) => setTimeout(resume, 20)))
         .then(() => near.has(target) && draw(target)).catch(reportError);
-    }), { rootMargin: "200px" });
+    }), { threshold: 0.35 });
     for (const figure of document.querySelectorAll("[data-table]")) {
       liveTables.set(figure, liveTable(figure, tables[figure.dataset.table]));
     }
