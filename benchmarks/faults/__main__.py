@@ -37,7 +37,7 @@ def score(case: Case, recording: Path, real: float, board: Scoreboard) -> Score:
         top.cause == case.cause and case.rank in (None, top.rank),
         case.function and function == case.function,
         abs(top.gain - real),
-        top.gain_low <= real <= top.gain_high,
+        bool(top.gain_low <= real <= top.gain_high),
         top.gain_high - top.gain_low,
     )
 

@@ -1,14 +1,35 @@
 """Real recordings: the fault comes first, at its line, with the gain that its twin measured."""
 
 import gzip
+import json
 
 import pytest
 import torch
 
 import stallmap
 from benchmarks.faults.jobs import parts
-from benchmarks.faults.keep import FOLDER
+from benchmarks.faults.keep import FOLDER, KEPT
 from stallmap.api.reporting import demo_path
+
+
+@pytest.mark.parametrize("case", KEPT, ids=lambda case: case.job)
+def test_the_top_finding_is_the_fault_at_its_function(case):
+    top = stallmap.diagnose(FOLDER / case.job)[0]
+    assert (top.cause, top.basis) == (case.cause, "simulated")
+    assert case.rank in (None, top.rank)
+    if case.function:
+        assert (top.location.function, case.function in top.title) == (case.function, True)
+
+
+MISSED = {"plain+checkpoint": "predicts 0.32 where saving rarely gained 0.45"}
+
+
+@pytest.mark.parametrize("job", [case.job for case in KEPT])
+def test_the_gain_is_near_the_twins(job, request):
+    if job in MISSED:
+        request.applymarker(pytest.mark.xfail(reason=MISSED[job], strict=True))
+    real = json.loads((FOLDER / "gains.json").read_text())[job]
+    assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
 
 
 @pytest.mark.parametrize(
