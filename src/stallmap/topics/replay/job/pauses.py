@@ -37,7 +37,7 @@ def find_pauses(job: Job, phases: Phases) -> Pauses:
     is_labelled = job.tasks["pause"].to_numpy() > 0
     durations = np.where(is_labelled, 0, job.recorded.durations)
     # What a labelled pause leaves around it, such as tracing before a compilation, is its own.
-    labelled = job.by_step(job.recorded.durations, is_labelled)
+    labelled = job.by_step(job.recorded.durations, is_labelled & (job.step >= 0))
     floor = LEAST_SHARE * _typical(job.replayed_steps)
     # Ranks that take turns at long batches leave every step equally long: that is no pause. A
     # pause at the edge of a step can hold up the other ranks in the step beside it.
