@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.statistics import Floats
-from stallmap.timeline.span_arrays import Mask
+from stallmap.timeline.span_arrays import NONE, Mask
 from stallmap.topics.replay.graph.tasks import COMMUNICATION, DEVICE_WORK, HOST_WORK, Task
 from stallmap.topics.replay.job.job import Job, State
 from stallmap.topics.replay.job.phases import Phases, median_by, ratio
@@ -37,7 +37,7 @@ def find_pauses(job: Job, phases: Phases) -> Pauses:
     is_labelled = job.tasks["pause"].to_numpy() > 0
     durations = np.where(is_labelled, 0, job.recorded.durations)
     # What a labelled pause leaves around it, such as tracing before a compilation, is its own.
-    labelled = job.by_step(job.recorded.durations, is_labelled & (job.step >= 0))
+    labelled = job.by_step(job.recorded.durations, is_labelled & (job.step != NONE))
     floor = LEAST_SHARE * _typical(job.replayed_steps)
     # Ranks that take turns at long batches leave every step equally long: that is no pause. A
     # pause at the edge of a step can hold up the other ranks in the step beside it.
