@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.compare import Job, rate
 from stallmap.model.measure import Series
+from stallmap.model.noise import noise_between
 from stallmap.model.statistics import false_discovery_rates, two_sided_p
-from stallmap.topics.compare.analysis.noise import noise_between
 from stallmap.topics.compare.analysis.steady import steady_steps
 
 

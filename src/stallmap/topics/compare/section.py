@@ -8,6 +8,7 @@ import polars as pl
 from stallmap.model import units
 from stallmap.model.measure import Series as Times
 from stallmap.model.measure import input_wait_ns
+from stallmap.model.noise import LEAST_STEPS
 from stallmap.report.blocks import (
     Axis,
     Block,
@@ -23,7 +24,6 @@ from stallmap.report.blocks import (
 from stallmap.report.kernel_names import brief_names
 from stallmap.report.thinning import binned_means
 from stallmap.topics.compare.analysis import Outcome
-from stallmap.topics.compare.analysis.noise import LEAST_STEPS
 from stallmap.topics.compare.analysis.step_parts import StepSeries
 
 _MOST_BARS = 15

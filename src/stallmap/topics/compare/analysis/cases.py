@@ -9,7 +9,7 @@ import polars as pl
 
 from stallmap.model import units
 from stallmap.model.measure import Series
-from stallmap.topics.compare.analysis.noise import Noise, from_runs, noise_among
+from stallmap.model.noise import Noise, from_runs, noise_among
 from stallmap.topics.compare.analysis.parts import Difference, difference
 
 Cases = Mapping[str, Sequence[Series]]

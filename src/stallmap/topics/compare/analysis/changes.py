@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from stallmap.model.noise import ALPHA
 from stallmap.model.statistics import false_discovery_rates
-from stallmap.topics.compare.analysis.noise import ALPHA
 from stallmap.topics.compare.analysis.step_parts import UNLABELLED
 
 LEAST_CHANGE = 0.01

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.measure import Measured, Series
+from stallmap.model.noise import from_runs
 from stallmap.topics.compare.analysis.cases import (
     Matched,
     case_differences,
@@ -17,7 +18,6 @@ from stallmap.topics.compare.analysis.cases import (
     over_cases,
 )
 from stallmap.topics.compare.analysis.changes import LEAST_CHANGE, list_changes
-from stallmap.topics.compare.analysis.noise import from_runs
 from stallmap.topics.compare.analysis.parts import Difference, difference, part_differences
 from stallmap.topics.compare.analysis.steady import steady_steps, warm_up
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.measure import Series
+from stallmap.model.noise import MOST_BLOCKS, Noise, noise_between
 from stallmap.model.statistics import Floats, two_sided_p
-from stallmap.topics.compare.analysis.noise import MOST_BLOCKS, Noise, noise_between
 
 _KEY = ("kind", "name")
 _AMOUNTS = pl.col("time_ns", "calls")
