@@ -187,7 +187,7 @@ def test_a_real_trace_leaks_where_it_was_staged_to():
 
 
 def test_a_snapshot_joins_the_trace_beside_it(tmp_path):
-    shutil.copy(demo_path() / "slow-loader" / "rank0.trace.json.gz", tmp_path)
+    shutil.copy(demo_path() / "recording" / "rank0.trace.json.gz", tmp_path)
     train(2).write(tmp_path / "memory.rank0.pickle")
     assert len(stallmap.load(tmp_path).runs) == 1
 

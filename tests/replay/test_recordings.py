@@ -81,13 +81,6 @@ def test_a_faster_operator_gains_what_its_twin_did(fixtures):
     assert stallmap.what_if(slow, faster={"Attention": 2}).gain == pytest.approx(real, abs=0.05)
 
 
-def test_the_demo_names_the_slow_loader(cli):
-    report = cli("demo", "--json").json
-    assert (report["findings"][0]["kind"], report["findings"][0]["rank"]) == ("input", 3)
-    assert {source["format"] for source in report["sources"]} >= {"kineto", "recording"}
-    assert report["warnings"] == []
-
-
 def test_kept_recordings_name_no_machine(fixtures):
     files = [
         path for top in (fixtures / "faults", FOLDER, demo_path()) for path in top.rglob("*.gz")

@@ -23,8 +23,8 @@ def commands(page):
 
 
 def scripts(page):
-    """Python examples on the fixtures. The others stand in for the reader's own code and files."""
-    return [code for code in blocks(page, "python") if "tests/fixtures" in code]
+    """Python examples on the demo's files. The others stand in for the reader's own code."""
+    return [code for code in blocks(page, "python") if '"demo/' in code or "tests/" in code]
 
 
 def name_of(page):
@@ -33,8 +33,8 @@ def name_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p) or scripts(p)], ids=name_of)
 def test_examples_run(page, cli, tmp_path):
-    for folder in ("tests", "examples", "src", "docs"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    assert cli("demo", "--copy", "demo").code == 0
     for words in commands(page):
         outcome = cli(*words)
         assert outcome.code == 0, (words, outcome.err)
