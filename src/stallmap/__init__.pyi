@@ -20,6 +20,7 @@ from .topics.features.analysis.table import FeatureTable as FeatureTable
 from .topics.features.analysis.transformer import MeanFiller as MeanFiller
 from .topics.features.api import features as features
 from .topics.features.api import load_filling as load_filling
+from .topics.fixes.api import try_fixes as try_fixes
 from .topics.queues.api import queues as queues
 from .topics.replay.api import what_if as what_if
 from .topics.strategies.api import strategies as strategies

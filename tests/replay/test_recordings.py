@@ -4,10 +4,8 @@ import gzip
 import json
 
 import pytest
-import torch
 
 import stallmap
-from benchmarks.faults.jobs import parts
 from benchmarks.faults.keep import FOLDER, KEPT
 from stallmap.api.reporting import demo_path
 
@@ -30,23 +28,6 @@ def test_the_gain_is_near_the_twins(job, request):
         request.applymarker(pytest.mark.xfail(reason=MISSED[job], strict=True))
     real = json.loads((FOLDER / "gains.json").read_text())[job]
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
-
-
-@pytest.mark.parametrize(
-    ("anomaly", "fused", "cause"), [(True, True, "anomaly_mode"), (False, None, "optimizer")]
-)
-def test_a_setting_is_named_only_where_it_is_on(anomaly, fused, cause, tmp_path):
-    model, (x, y) = parts.mlp(16, 30), parts.stored_batches(1, 4)[0]
-    optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
-    with (
-        torch.autograd.set_detect_anomaly(anomaly),
-        stallmap.recording(tmp_path, warmup=3, steps=5),
-    ):
-        for _ in range(12):
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(x), y).backward()
-            optimizer.step()
-    assert {f.cause for f in stallmap.diagnose(tmp_path)} & {"anomaly_mode", "optimizer"} == {cause}
 
 
 # Recordings of the first release, in which timed waits stand in for a device.

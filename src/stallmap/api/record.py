@@ -10,7 +10,7 @@ from pathlib import Path
 from stallmap.model.errors import UsageError, import_extra
 from stallmap.record.folder import REPORT_NAME, Options, all_saved, open_folder, traces_in
 from stallmap.record.journals import stall_in
-from stallmap.record.launch import run_probed
+from stallmap.record.launch import run_probed, words_of
 from stallmap.record.probe.plan import launcher_rank
 
 
@@ -56,8 +56,7 @@ def record_command(
     `on_saved` is called once if the command runs on for seconds after every rank has saved, and
     `on_stall` with a description whenever steps stop ending.
     """
-    if isinstance(command, str) or not command:
-        raise UsageError('give the command as a list of words, such as ["python", "train.py"]')
+    words = words_of(command)
     if warmup < 1:
         raise UsageError("the warm-up needs at least 1 step: its end shows where steps begin")
     path = Path(folder).expanduser()
@@ -84,7 +83,7 @@ def record_command(
                 on_stall(stall)
             stalled = stall is not None
 
-        exit_code = run_probed([os.fspath(word) for word in command], own.plan, announce)
+        exit_code = run_probed(words, own.plan, announce)
         own.succeeded = exit_code == 0
     traces = () if own.restored else tuple(traces_in(path))
     return Recorded(path, exit_code, traces, tuple(own.warnings), tuple(own.overhead))

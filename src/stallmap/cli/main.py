@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import io
 import sys
 from collections.abc import Sequence
@@ -42,10 +43,10 @@ def build_app() -> typer.Typer:
     app.callback()(_options)
     app.command("report")(report.command)
     app.command("demo")(demo.command)
-    # Its options end where the training command begins, so that `--` may be left out.
-    app.command("record", context_settings={"allow_interspersed_args": False})(record.command)
-    for name, command in named_parts("commands").items():
-        app.command(name)(command)
+    for name, command in {"record": record.command, **named_parts("commands")}.items():
+        # Options end where a training command begins, so that `--` may be left out.
+        wraps_another = "words" in inspect.signature(command).parameters
+        app.command(name, context_settings={"allow_interspersed_args": not wraps_another})(command)
     app.command("sql")(sql.command)
     app.command("export")(export.command)
     return app

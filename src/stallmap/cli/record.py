@@ -18,11 +18,13 @@ from stallmap.model.notice import Notice
 if TYPE_CHECKING:
     from stallmap.api.record import Recorded
 
+Words = Annotated[
+    list[str], typer.Argument(metavar="-- COMMAND...", help="The training command, unchanged.")
+]
+
 
 def command(
-    words: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The training command, unchanged.")
-    ],
+    words: Words,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="DIR", help="Folder for the recording.")
     ],
@@ -65,10 +67,10 @@ def command(
         shapes=shapes,
         memory=memory,
         stall_after=stall_after,
-        on_saved=lambda: _say(
+        on_saved=lambda: say(
             f"the capture is saved. Wait for the end, press Ctrl-C, or {report} now."
         ),
-        on_stall=lambda stall: _say(f"{stall}. The job is left running; {report} to see why."),
+        on_stall=lambda stall: say(f"{stall}. The job is left running; {report} to see why."),
     )
     try:
         with redirect_stdout(sys.stderr):
@@ -79,7 +81,7 @@ def command(
         _exit_like(recorded.exit_code)
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     with suppress(OSError):  # whoever read standard error may have gone
         print(f"stallmap: {text}", file=sys.stderr)
 

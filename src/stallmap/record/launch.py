@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from stallmap.model.errors import UsageError
 from stallmap.record.probe.plan import PLAN_VARIABLE, Plan
@@ -19,19 +20,35 @@ _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 def run_probed(command: Sequence[str], plan: Plan, while_running: Callable[[], None]) -> int:
     """The exit code, or minus the signal that killed it. It shares our streams and terminal."""
-    search_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": search_path, PLAN_VARIABLE: json.dumps(plan)}
+    environment = probed_environment() | {PLAN_VARIABLE: json.dumps(plan)}
     with _signals_relayed() as recipients:
-        try:
-            process = subprocess.Popen(command, env=environment, close_fds=False)
-        except OSError as error:
-            hint = f"; try `python {command[0]}`" if command[0].endswith(".py") else ""
-            raise UsageError(f"cannot run {command[0]}: {error.strerror}{hint}") from error
+        process = start(command, environment, close_fds=False)
         recipients.append(process)
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(_POLL_S)
             while_running()
+
+
+def words_of(command: Sequence[str | os.PathLike[str]]) -> list[str]:
+    if isinstance(command, str) or not command:
+        raise UsageError('give the command as a list of words, such as ["python", "train.py"]')
+    return [os.fspath(word) for word in command]
+
+
+def probed_environment() -> dict[str, str]:
+    search_path = os.pathsep.join(filter(None, [str(_BOOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": search_path}
+
+
+def start(
+    command: Sequence[str], environment: dict[str, str], **options: Any
+) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(command, env=environment, **options)
+    except OSError as error:
+        hint = f"; try `python {command[0]}`" if command[0].endswith(".py") else ""
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}{hint}") from error
 
 
 @contextmanager

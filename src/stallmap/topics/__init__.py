@@ -3,6 +3,7 @@
 TOPICS = (
     "stallmap.readers",
     "stallmap.topics.health",
+    "stallmap.topics.fixes",
     "stallmap.topics.hangs",
     "stallmap.topics.history",
     "stallmap.topics.replay",

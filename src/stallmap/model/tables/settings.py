@@ -19,6 +19,8 @@ class Settings(Facts, total=False):
     accelerate_version: str
     lightning_version: str
     deepspeed_version: str
+    framework: str
+    """`trainer` or `lightning`, where that runs the training loop."""
     gpu_memory_bytes: int
 
     intra_op_threads: int
@@ -31,6 +33,7 @@ class Settings(Facts, total=False):
     """A JSON list: the `loader_` facts of every DataLoader in use, without that prefix."""
     loader_dataset: str
     """The type's name. The `loader_` facts are of the loader that fed the most steps."""
+    loader_iterable: bool
     loader_batch_size: int
     loader_batches: int
     loader_num_workers: int

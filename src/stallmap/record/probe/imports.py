@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -15,7 +16,7 @@ class Awaited:
     def __init__(
         self,
         name: str,
-        on_import: Callable[[ModuleType], None],
+        on_import: Callable[[ModuleType], object],
         on_missing: Callable[[], None] = lambda: None,
     ) -> None:
         self._name, self._on_import, self._on_missing = name, on_import, on_missing
@@ -59,3 +60,25 @@ class Awaited:
 
         loader.exec_module = run_then_tell
         return spec
+
+
+def swap(module: ModuleType, path: str, wrapped: Callable[[Any], Any]) -> Callable[[], None]:
+    """Put `wrapped(original)` at the dotted path, if it exists. The result takes that back."""
+    *owners, name = path.split(".")
+    owner: Any = functools.reduce(lambda outer, own: getattr(outer, own, None), owners, module)  # type: ignore[arg-type,return-value]
+    if owner is None or (original := vars(owner).get(name)) is None:
+        return lambda: None
+    replacement = wrapped(original)
+
+    def restore() -> None:
+        if vars(owner).get(name) is replacement:  # else someone has built on it since
+            setattr(owner, name, original)
+
+    setattr(owner, name, replacement)
+    return restore
+
+
+def replace(target: str, wrapped: Callable[[Any], Any]) -> None:
+    """`swap` at `module:path` for good, once the script has imported that module."""
+    module, _, path = target.partition(":")
+    Awaited(module, lambda found: swap(found, path, wrapped))

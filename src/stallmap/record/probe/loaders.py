@@ -72,6 +72,7 @@ def _arguments(iterator: Any) -> dict[str, object]:
     )
     return {
         "dataset": type(iterator._dataset).__name__,
+        "iterable": isinstance(iterator._dataset, torch.utils.data.IterableDataset),
         "batch_size": size if isinstance(size, int) else None,
         "batches": len(batches) if counted else None,
         "num_workers": iterator._num_workers,

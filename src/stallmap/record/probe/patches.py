@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .imports import Awaited
+from .imports import Awaited, swap
 from .plan import Plan
 
 if TYPE_CHECKING:
@@ -96,20 +96,9 @@ class Patches(ExitStack):
     def replace(self, target: str, wrapped: Callable[[Any], Any]) -> None:
         """Put `wrapped(original)` at `module:name`, once the script has imported that module."""
         module, _, path = target.partition(":")
-        *owners, name = path.split(".")
 
         def patch(module: ModuleType) -> None:
-            owner = functools.reduce(lambda outer, own: getattr(outer, own, None), owners, module)  # type: ignore[arg-type,return-value]
-            if owner is None or (original := vars(owner).get(name)) is None:
-                return
-            replacement = wrapped(original)
-
-            def restore() -> None:
-                if vars(owner).get(name) is replacement:  # else someone has built on it since
-                    setattr(owner, name, original)
-
-            setattr(owner, name, replacement)
-            self.callback(restore)
+            self.callback(swap(module, path, wrapped))
 
         self.callback(Awaited(module, self.shielded(patch)).cancel)
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 PLAN_VARIABLE = "STALLMAP_RECORD"
+TRIAL_VARIABLE = "STALLMAP_TRY"
 TRACE_SUFFIX = ".trace.json.gz"
 PROBE_SUFFIX = ".probe.jsonl"
 _RANK_VARIABLES = (

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import torch
@@ -21,6 +22,11 @@ _LIBRARIES = {
     "pytorch_lightning": "lightning",
     "lightning": "lightning",
     "deepspeed": "deepspeed",
+}
+_LOOPS = {
+    "transformers.trainer": "trainer",
+    "lightning.pytorch.loops": "lightning",
+    "pytorch_lightning.loops": "lightning",
 }
 _LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _CGROUPS = "/sys/fs/cgroup"
@@ -38,6 +44,13 @@ def versions() -> dict[str, object]:
         "torch_version": str(torch.__version__),
         "cuda_version": torch.version.cuda,
     }
+
+
+def framework(stack: Iterable[FrameType]) -> dict[str, object]:
+    """Whose training loop it is, from the stack where a step ends."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in stack]
+    found = (name for own, name in _LOOPS.items() if any(m.startswith(own) for m in modules))
+    return {"framework": next(found, None)}
 
 
 def gpu() -> dict[str, object]:

@@ -8,12 +8,16 @@ import sys
 from types import ModuleType
 
 from .imports import Awaited
-from .plan import PLAN_VARIABLE, Plan, cause_of, release_of
+from .plan import PLAN_VARIABLE, TRIAL_VARIABLE, Plan, cause_of, release_of
 
 _OLDEST_TORCH = (2, 1)
 
 
 def await_torch() -> None:
+    if TRIAL_VARIABLE in os.environ:
+        from .trial.start import obey
+
+        obey(os.environ[TRIAL_VARIABLE])
     if PLAN_VARIABLE in os.environ:
         plan = Plan(*json.loads(os.environ[PLAN_VARIABLE]))
         Awaited(

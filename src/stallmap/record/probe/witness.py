@@ -14,6 +14,7 @@ from .parallel import Passes
 from .patches import Patches
 from .plan import Plan, append_lines
 from .sampler import Sampler, in_background, worker_samples
+from .stacks import stack_of
 
 
 class Witness:
@@ -25,6 +26,7 @@ class Witness:
         self._passes: Passes | None = None
         self._sampler = Sampler(labels.sampled)
         self._period = time.time_ns(), 0
+        self._loop = settings.framework(stack_of(threading.get_ident()))
 
     def start(self, step_s: float) -> None:
         self._sampler.fit_to(step_s)
@@ -52,7 +54,7 @@ class Witness:
             lambda: self._passes.settings(steps) if self._passes else {},
             self._loaders.settings,
         ]
-        found: dict[str, object] = {"cuda_graphs": self._cadence.uses_graphs}
+        found: dict[str, object] = {"cuda_graphs": self._cadence.uses_graphs, **self._loop}
         for source in sources:
             found.update(self._patches.shielded(source)() or {})
         if not found.get("torch_compile") and not found["cuda_graphs"]:  # these hide its use

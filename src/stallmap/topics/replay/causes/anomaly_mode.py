@@ -48,7 +48,7 @@ class AnomalyMode(Cause):
         facts, job = self.facts, self.job
         spent = self._shares * (job.tasks["end_ns"] - job.tasks["start_ns"]).to_numpy()
         time = float(job.by_step(spent, job.step != NONE).mean())
-        lightning = "lightning_version" in facts.settings
+        lightning = facts.settings.get("framework") == "lightning"
         return Draft(
             "Anomaly detection is on, which costs",
             [f"Saving tracebacks and looking for NaN in each gradient takes {facts.each(time)}."],

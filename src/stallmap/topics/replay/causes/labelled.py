@@ -99,11 +99,11 @@ class Evaluation(LabelledPause):
 
     def advice(self) -> str:
         every = self.rhythm.period * 10 if self.rhythm.period > 1 else "N"
-        settings = self.facts.settings
+        framework = self.facts.settings.get("framework")
         code = f"if step % {every} == 0: evaluate(...)"
-        if "lightning_version" in settings:
+        if framework == "lightning":
             code = f"Trainer(val_check_interval={every})"
-        elif "transformers_version" in settings and "accelerate_version" in settings:
+        elif framework == "trainer":
             code = f"TrainingArguments(eval_steps={every})"
         return f"Evaluate {self._rarer()}: `{code}`."
 

@@ -1,12 +1,12 @@
 """Training waits for data."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from stallmap.model import units
+from stallmap.model.cores import HEADROOM, loader_workers
 from stallmap.model.statistics import Floats
 from stallmap.model.tables.samples import WORKER
 from stallmap.timeline.intervals import Intervals
@@ -32,7 +32,6 @@ _BESIDE_XLA = (
 _AHEAD = (
     "Do that work once, ahead of training: `stallmap tune` finds the best split, and builds it."
 )
-_HEADROOM = 1.25
 
 
 class Loader(Cause):
@@ -49,15 +48,8 @@ class Loader(Cause):
     @cached_property
     def _workers(self) -> tuple[int, int | None]:
         """How many would keep up, and how many the free cores allow, where that is known."""
-        settings, load = self.facts.settings, float(self._loading.max())
-        step = self.job.timeline.step_ns
-        present = settings.get("loader_num_workers", 0)
-        work = present * step or load
-        wanted = math.ceil(_HEADROOM * work / max(step - load, step / 64))
-        if not (cores := settings.get("allowed_cores")):
-            return wanted, None
-        busy = 1 if self.facts.on_device else settings.get("intra_op_threads", 1)
-        return wanted, max(int(cores / (settings.get("local_world_size") or 1)) - busy, 0)
+        waiting = float(self._loading.max()) / self.job.timeline.step_ns
+        return loader_workers(self.facts.settings, waiting, self.facts.on_device)
 
     @property
     def _has_no_cores(self) -> bool:
@@ -72,7 +64,7 @@ class Loader(Cause):
         elif free is not None and free < wanted:
             load = float(self._loading.max())
             rest = self.job.timeline.step_ns - load
-            kept = float(np.clip(rest * (wanted / _HEADROOM / free - 1) / max(load, 1), 0, 1))
+            kept = float(np.clip(rest * (wanted / HEADROOM / free - 1) / max(load, 1), 0, 1))
             if not self.facts.settings.get("loader_num_workers"):
                 kept = float(np.clip((load / free - rest) / max(load, 1), 0, 1))
         return self.job.scaled(state, self.job.of_kind(*LOADING), kept)
@@ -170,11 +162,6 @@ class Loader(Cause):
         return setting, advice
 
     def _loader_call(self, arguments: str, count: int) -> str:
-        settings = self.facts.settings
-        if (
-            "transformers_version" in settings
-            and "accelerate_version" in settings
-            and "lightning_version" not in settings
-        ):
+        if self.facts.settings.get("framework") == "trainer":
             return f"TrainingArguments(dataloader_num_workers={count})"
         return f"DataLoader(..., {arguments})"

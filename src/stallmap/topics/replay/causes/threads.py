@@ -6,6 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from stallmap.model import units
+from stallmap.model.cores import cores_of_a_rank
 from stallmap.topics.replay.causes.base import (
     Cause,
     Draft,
@@ -51,7 +52,7 @@ class Threads(Cause):
 
     def describe(self) -> Draft:
         threads, ranks, cores = self._counts
-        fitting = max(int(cores / ranks), 1)
+        fitting = cores_of_a_rank(self.facts.settings)
         who = f"{ranks} ranks with {threads} threads each" if ranks > 1 else f"{threads} threads"
         return Draft(
             f"{who} compete for {cores:g} cores, which costs",

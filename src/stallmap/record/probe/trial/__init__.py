@@ -1,0 +1,1 @@
+"""A brief run of the script for `try`: sheltered, with fixes applied, timed, and then stopped."""

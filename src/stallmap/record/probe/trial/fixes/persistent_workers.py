@@ -1,0 +1,14 @@
+"""Keep the loader's workers from one epoch to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from . import Job, Proposal, loaders
+
+apply = loaders.apply
+
+
+def propose(job: Job) -> Iterator[Proposal]:
+    if "worker_restart" in job.causes and job.settings.get("loader_persistent_workers") is False:
+        yield loaders.proposal(job, "worker_restart", persistent_workers=True)

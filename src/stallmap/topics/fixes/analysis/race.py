@@ -1,0 +1,187 @@
+"""Run the baseline and the fixes in turn, until their gains are known or the time is spent."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from stallmap.model import units
+from stallmap.model.errors import UsageError
+from stallmap.model.noise import LEAST_STEPS
+from stallmap.model.statistics import Floats
+from stallmap.record.brief import Failure, Run, Runner
+from stallmap.record.probe.trial.fixes import WORTH_A_TRIAL, Proposal
+from stallmap.record.probe.trial.order import NUDGED, RESEEDED
+from stallmap.topics.fixes.analysis.outcome import Arm, Baseline, judge
+from stallmap.topics.fixes.analysis.timing import period
+
+AS_IT_IS = "as it is"
+LONGEST_START_S = 1800
+TIGHT = 0.02
+"""Half the width of an interval that is good enough."""
+FEWEST_RUNS = 3
+"""Of a fix, before its interval is trusted to be tight."""
+_WARMUP, _FEWEST_STEPS, _MOST_STEPS = 4, 8, 2000
+_TIMED_S, _SCOUTING_S = 2.0, 7.0
+_TIMES_THE_BASELINE, _LEAST_PATIENCE_S = 5, 60
+_ENDED_EARLY = "it ended before it had made its steps"
+
+
+class Race:
+    """Its state is whole after each run, so an interruption loses only the run under way."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        proposals: Sequence[Proposal],
+        logs: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self._runner, self._logs, self._say = runner, logs, say
+        self.baseline = Baseline()
+        self.arms = [Arm([proposal]) for proposal in proposals]
+        self._joint: dict[frozenset[str], Arm] = {}
+        self.ran_out_of_time = False
+        self._prefetched = max(proposal.prefetched for proposal in proposals)
+        self.warmup = _WARMUP + self._prefetched
+        self.steps = 0
+        self._runs = 0
+        self._start_s = 0.0
+        self._wall_s: dict[str, float] = {}
+        self._draws_anew = any(proposal.draws_anew for proposal in proposals)
+
+    def run(self, step_s: float, epoch: int | None, steps: int | None, deadline: float) -> None:
+        """Every fix runs once, however late that is."""
+        self._scout(step_s, epoch, steps)
+        for number in itertools.count():
+            if not (field := self._field(deadline) if number else list(self.arms)):
+                return
+            turn = number % len(field)  # no fix always follows the same one
+            for arm in field[turn:] + field[:turn]:
+                self._time(arm, number)
+            self._time_baseline(number + 1)
+
+    def winners(self) -> list[Arm]:
+        """Best first, with one variant of each fix."""
+        judged = ((judge(arm, self.baseline), arm) for arm in self.arms)
+        best: dict[str, Arm] = {}
+        for tried, arm in sorted(judged, key=lambda pair: pair[0].rank):
+            if tried.status == "faster":
+                own = arm.proposal
+                best.setdefault(own.name if own.fix == "own" else own.fix, arm)
+        return list(best.values())
+
+    def together(self) -> Arm | None:
+        """All the winners at once."""
+        if len(winners := self.winners()) < 2:
+            return next(iter(winners), None)
+        names = frozenset(arm.proposal.name for arm in winners)
+        return self._joint.setdefault(names, Arm([arm.proposal for arm in winners]))
+
+    def _scout(self, step_s: float, epoch: int | None, steps: int | None) -> None:
+        """The first baseline is longer. It shows what recurs, and so how long the others are."""
+        fewest = max(_FEWEST_STEPS, 2 * self._prefetched)
+        self.steps = steps or min(max(round(_SCOUTING_S / step_s), 2 * fewest), _MOST_STEPS)
+        run = self._run(AS_IT_IS, [], None)
+        self._check(run, 0)
+        if (made := len(run.ranks[0].ends_ns)) < self.warmup + _FEWEST_STEPS:
+            self.warmup = max(made // 3, 1)
+        seen = self._steps_of(run)
+        if len(seen) < LEAST_STEPS:
+            raise UsageError(f"the command makes {units.counted(made, 'step')}, too few to time")
+        self._start_s = run.wall_s - seen.sum() / 1e9
+        cycle = period(seen)
+        if epoch and math.lcm(cycle, epoch) <= len(seen):  # workers begin each epoch empty
+            cycle = math.lcm(cycle, epoch)
+        wanted = steps or max(fewest, max(_TIMED_S, self._start_s / 2) * 1e9 / seen.mean())
+        self.steps = min(math.ceil(wanted / cycle), len(seen) // cycle) * cycle
+        self.baseline.period = cycle
+        self._keep_baseline(0, run, None)
+        self._wall_s[AS_IT_IS] = self._start_s + seen[: self.steps].sum() / 1e9
+
+    def _field(self, deadline: float) -> list[Arm]:
+        """Who runs in the next round: first those with the fewest runs, as far as time allows."""
+        left = deadline - time.monotonic() - self._wall_s[AS_IT_IS]
+        every = list(self.arms)
+        # One run each says too little of who wins, unless there is no time for more.
+        is_early = len(self.baseline.steps_ns) < FEWEST_RUNS and left > sum(map(self._cost, every))
+        if (together := self.together()) and together not in every and not is_early:
+            every.append(together)
+        unsettled = sorted(filter(self._is_open, every), key=lambda arm: len(arm.steps_ns))
+        never_together = not any(arm.steps_ns or arm.failure for arm in self._joint.values())
+        field = []
+        for arm in unsettled:
+            left -= self._cost(arm)
+            if left > 0 or (never_together and len(arm.parts) > 1):
+                field.append(arm)
+        self.ran_out_of_time = len(field) < len(unsettled)
+        return field
+
+    def _cost(self, arm: Arm) -> float:
+        return self._wall_s.get(arm.proposal.name, self._wall_s[AS_IT_IS])
+
+    def _is_open(self, arm: Arm) -> bool:
+        """No rule ends a fix's runs for looking good, which would turn luck into gains."""
+        tried = judge(arm, self.baseline)
+        if arm.failure or tried.status == "changes_loss":
+            return False
+        if tried.runs < FEWEST_RUNS or tried.gain_low is None or tried.gain_high is None:
+            return True
+        return tried.gain_high - tried.gain_low > 2 * TIGHT and tried.gain_high > WORTH_A_TRIAL
+
+    def _time(self, arm: Arm, number: int) -> None:
+        run = self._run(arm.proposal.name, arm.parts, None)
+        steps = self._steps_of(run)
+        if run.failure or len(steps) < self.steps:
+            arm.failure = run.failure or Failure("crashed", _ENDED_EARLY)
+        else:
+            arm.losses = np.array(run.ranks[0].losses) if arm.losses is None else arm.losses
+            arm.steps_ns[number] = steps
+        self._tell(arm.proposal.name, steps, arm.failure)
+
+    def _time_baseline(self, number: int) -> None:
+        twist = {1: NUDGED, 2: RESEEDED if self._draws_anew else None}.get(number)
+        run = self._run(AS_IT_IS, [], twist)
+        self._check(run, self.steps)
+        self._keep_baseline(number, run, twist)
+
+    def _keep_baseline(self, number: int, run: Run, twist: str | None) -> None:
+        self.baseline.losses.setdefault(twist, np.array(run.ranks[0].losses))
+        self.baseline.steps_ns[number] = steps = self._steps_of(run)
+        self._tell(AS_IT_IS, steps)
+
+    def _check(self, run: Run, steps: int) -> None:
+        if run.failure or not run.ranks or len(self._steps_of(run)) < steps:
+            cause = run.failure.cause if run.failure else _ENDED_EARLY
+            raise UsageError(f"the command failed without any fix: {cause}")
+
+    def _steps_of(self, run: Run) -> Floats:
+        """Those of the rank that took longest."""
+        ends = (own.ends_ns[self.warmup - 1 : self.warmup + self.steps] for own in run.ranks)
+        every = [np.diff(np.array(own, np.float64)) for own in ends]
+        return max(every, key=np.sum, default=np.zeros(0))
+
+    def _run(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Run:
+        patience_s = float(LONGEST_START_S)
+        if AS_IT_IS in self._wall_s:
+            usual = max(self._wall_s[AS_IT_IS], self._wall_s.get(name, 0))
+            compiles = name not in self._wall_s and any(part.compiles for part in parts)
+            patience_s = patience_s * compiles + max(_LEAST_PATIENCE_S, _TIMES_THE_BASELINE * usual)
+        self._runs += 1
+        run = self._runner.run(
+            self._logs / f"{self._runs}.txt",
+            warmup=self.warmup,
+            steps=self.steps,
+            limit_s=patience_s,
+            fixes=[(part.fix, dict(part.options)) for part in parts],
+            twist=twist,
+        )
+        self._wall_s[name] = run.wall_s
+        return run
+
+    def _tell(self, name: str, steps: Floats, failure: Failure | None = None) -> None:
+        shown = failure.cause if failure else units.duration(float(steps.mean()))
+        self._say(f"run {self._runs}, {name}: {shown}")

@@ -1,0 +1,58 @@
+"""How long a run must be, and what runs with and without a fix say of its gain."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stallmap.model.noise import LEAST_STEPS, MOST_BLOCKS, from_runs, noise_between
+from stallmap.model.statistics import Floats
+
+_LONG = 0.25
+"""A step that is longer than the usual one by this share holds something else."""
+_NEARLY_AS_WELL = 0.8
+_NEGLIGIBLE = 0.01
+
+
+class Gain(NamedTuple):
+    """Shares of the mean step. The ends are those of the 95% interval."""
+
+    measured: float
+    low: float
+    high: float
+
+
+def period(steps: Floats) -> int:
+    """The fewest steps after which the long ones recur, and 1 if none do.
+
+    Noise lengthens a step in one round only, so each place counts with its quickest round.
+    """
+    usual = np.quantile(steps, 0.25)
+    recurring = {}
+    for length in range(2, len(steps) // 2 + 1):
+        extra = steps[: len(steps) // length * length].reshape(-1, length).min(axis=0) - usual
+        recurring[length] = extra[extra > _LONG * usual].sum() / length
+    if (most := max(recurring.values(), default=0)) < _NEGLIGIBLE * steps.mean():
+        return 1
+    return next(length for length, cost in recurring.items() if cost >= _NEARLY_AS_WELL * most)
+
+
+def gain(before: Sequence[Floats], after: Sequence[Floats], cycle: int) -> Gain | None:
+    """From the steps of each run. None where they are too few to show their noise."""
+    old, new = (float(np.mean([run.mean() for run in side])) for side in (before, after))
+    if not from_runs(len(before), len(after)) and len(after[0]) < LEAST_STEPS * cycle:
+        cycle = 1  # so few periods cannot show their noise
+    noise = noise_between(
+        [_blocks(run / old, cycle) for run in before], [_blocks(run / new, cycle) for run in after]
+    )
+    if noise is None:
+        return None
+    least, most = noise.factors()
+    return Gain(1 - new / old, 1 - new / old * most, 1 - new / old * least)
+
+
+def _blocks(steps: Floats, cycle: int) -> Floats:
+    """Means of whole periods, since what recurs is no noise."""
+    periods = max(len(steps) // cycle, 1)
+    each = steps[: periods * cycle].reshape(periods, -1).mean(axis=1)
+    return np.array([[part.mean() for part in np.array_split(each, min(periods, MOST_BLOCKS))]])
