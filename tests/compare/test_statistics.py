@@ -5,7 +5,7 @@ from benchmarks.compare import Job, rate
 from stallmap.model.measure import Series
 from stallmap.model.noise import noise_between
 from stallmap.model.statistics import false_discovery_rates, two_sided_p
-from stallmap.topics.compare.analysis.steady import steady_steps
+from stallmap.topics.compare.analysis.steady import steady_sides
 
 
 @pytest.mark.parametrize(
@@ -65,9 +65,10 @@ def test_the_interval_covers_the_true_ratio():
 
 
 @pytest.mark.parametrize(
-    ("slow", "left_out"), [([], []), ([0, 1], [0, 1]), ([9], [9]), ([4, 9, 14, 19], [])]
+    ("slow", "left_out"), [([], []), ([0, 1], [0, 1]), ([9], [9]), ([4, 6, 14, 19], [])]
 )
-def test_warm_up_and_strays_are_left_out_and_recurring_pauses_kept(slow, left_out):
+def test_warm_up_and_strays_are_left_out_and_frequent_pauses_kept(slow, left_out):
     times = np.random.default_rng(0).normal(100, 2, 20)
     times[slow] *= 3
-    assert np.flatnonzero(~steady_steps(Series("run", times))).tolist() == left_out
+    [[steady]] = steady_sides([Series("run", times)])
+    assert steady.series.times.tolist() == np.delete(times, left_out).tolist()

@@ -11,7 +11,7 @@ from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Section
 from stallmap.topics.compare import section as comparison
-from stallmap.topics.compare.analysis import Outcome, measure_both
+from stallmap.topics.compare.analysis import Outcome, judge
 
 
 class Comparison(Result):
@@ -26,35 +26,41 @@ class Comparison(Result):
         self.ratio = outcome.ratio
         self.interval = outcome.interval
         self.changes = outcome.changes
+        self.needed = {outcome.needed.unit: outcome.needed.count} if outcome.needed else None
+        """The `steps` or `runs` on each side that would settle an inconclusive comparison."""
+        self.pause_ratio = outcome.pause_ratio
         self.summary = comparison.summary(outcome)
 
     def slower_by_over(self, percent: float) -> bool:
-        """Whether there is a slowdown beyond both the noise and `percent`."""
+        """Whether there is a slowdown beyond both the noise and `percent`.
+
+        Where noise leaves the whole open, recurring pauses that were added count on their own.
+        """
         check_threshold(percent)
-        if self.ratio is None or self.interval is None:
-            return False
-        return self.interval[0] > 1 and self.ratio > 1 + percent / 100
+        return self._outcome.slower_by_over(percent)
 
     def _sections(self) -> list[Section]:
         return comparison.sections(self._outcome)
 
     def to_dict(self) -> dict[str, Any]:
         outcome = self._outcome
-        measured = outcome.measured
+        measured, reported = outcome.measured, outcome.traced or outcome
         before, after = (
             {
-                "mean_ns": getattr(outcome.means, side, None),
-                "compared_ns": getattr(outcome.total, side, None),
-                "input_wait_ns": input_wait_ns(series),
+                "mean_ns": getattr(reported.means, f"{side}_ns", None),
+                "compared_ns": getattr(outcome.total, f"{side}_ns", None),
+                "input_wait_ns": input_wait_ns(getattr(reported.measured, side)),
                 "samples": sum(len(one.times) for one in series),
                 "runs": list(dict.fromkeys(one.run for one in series)),
             }
-            for side, series in (("before_ns", measured.before), ("after_ns", measured.after))
+            for side, series in (("before", measured.before), ("after", measured.after))
         )
         return super().to_dict() | {
             "measure": measured.measure,
             "interval": self.interval and list(self.interval),
             "noise_from": self._outcome.noise_from,
+            "needed": self.needed,
+            "pause_ratio": self.pause_ratio,
             "before": before,
             "after": after,
             "changes": self.changes.to_dicts(),
@@ -73,7 +79,7 @@ def compare(before: Data, after: Data) -> Comparison:
     Several runs on one side are taken for repeats of the same thing.
     """
     old, new = as_profile(before), as_profile(after)
-    return Comparison(old, new, Outcome(measure_both(old, new)))
+    return Comparison(old, new, judge(old, new))
 
 
 def check_threshold(percent: float) -> None:

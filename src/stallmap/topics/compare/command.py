@@ -6,6 +6,7 @@ import typer
 
 from stallmap.cli.inputs import Json, Loader, reads_profiles
 from stallmap.cli.output import Html, print_analysis, print_json, print_written, write_page
+from stallmap.model.errors import UsageError
 
 
 @reads_profiles
@@ -19,6 +20,9 @@ def command(
             metavar="PERCENT", help="Exit with 1 for a slowdown beyond both the noise and this."
         ),
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="With --fail-over, also exit with 1 if inconclusive.")
+    ] = False,
     output: Html = None,
     as_json: Json = False,
 ) -> None:
@@ -31,6 +35,8 @@ def command(
 
     if fail_over is not None:
         check_threshold(fail_over)
+    elif strict:
+        raise UsageError("--strict needs a threshold, such as --fail-over 5")
     result = compare(loader.load([before]), loader.load([after]))
     written = write_page(result, output)
     if as_json:
@@ -44,5 +50,10 @@ def command(
     if result.slower_by_over(fail_over):
         print_line(f"failed: slower by more than {fail_over:g}%", "red", errors=True)
         raise typer.Exit(1)
-    if result.verdict == "inconclusive":
-        print_line("warning: --fail-over passes for lack of evidence", "yellow", errors=True)
+    if result.verdict != "inconclusive":
+        return
+    if strict:
+        print_line("failed: the comparison is inconclusive", "red", errors=True)
+        raise typer.Exit(1)
+    lenient = "warning: --fail-over passes for lack of evidence; with --strict it would fail"
+    print_line(lenient, "yellow", errors=True)

@@ -31,6 +31,10 @@ _MOST_RUNS = 5
 _MOST_POINTS = 400
 _ONE_RANK = (Column("rank", "Mainly on rank", "id"), Column("rank_change_ns", "Change there", "ns"))
 _ON_HOST = ("operator", "range", "call")
+_UNPROFILED = (
+    "The verdict and any pauses come from the steps that ran without the profiler. All other parts "
+    "come from the profiled steps, which can be slower. "
+)
 _NOISE = {
     "runs": "The interval comes from the spread between separate runs.",
     "steps": "The interval allows for correlation within a run, but not for noise from one run to "
@@ -47,15 +51,26 @@ def summary(outcome: Outcome) -> str:
         return "Inconclusive: the two sides measured no case in common."
     moved = f"{measured.measure} changed by {_percent(ratio)}"
     if interval is None:
-        return f"Inconclusive: {moved}, but there is too little data to tell that from noise."
+        return (
+            f"Inconclusive: {moved}, but there is too little data to tell that from noise. "
+            f"A verdict takes at least {_needed(outcome)}."
+        )
     if outcome.stray_ratio is not None:
         return (
-            f"Inconclusive: typical {moved}, but with the strays "
-            f"it is {_percent(outcome.stray_ratio)}. Record for longer, to see whether they recur."
+            f"Inconclusive: typical {moved}, but with the strays it is "
+            f"{_percent(outcome.stray_ratio)}. About {_needed(outcome)} would show if they recur."
         )
     span = f"{_percent(interval[0])} to {_percent(interval[1])}"
     if outcome.verdict == "inconclusive":
-        return f"Inconclusive: {moved}, but the noise allows anything from {span}."
+        text = (
+            f"Inconclusive: {moved}, but the noise allows anything from {span}. "
+            f"About {_needed(outcome)} would settle it."
+        )
+        if outcome.pause_ratio is not None:
+            text += (
+                f" Recurring pauses clearly grew, and alone make {_percent(outcome.pause_ratio)}."
+            )
+        return text
     text = f"{outcome.verdict.capitalize()}: {moved} (95% interval {span})."
     least_share = pl.when("significant").then(0.1).otherwise(0.5)
     leading = _briefly_named(outcome.changes).filter(pl.col("share") >= least_share)
@@ -69,9 +84,17 @@ def summary(outcome: Outcome) -> str:
     return text
 
 
+def _needed(outcome: Outcome) -> str:
+    if (needed := outcome.needed) is None:
+        return "more"
+    count = outcome.measured.count if needed.unit == "steps" else "{:,} runs".format
+    return f"{count(needed.count)} on each side"
+
+
 def sections(outcome: Outcome) -> list[Section]:
     blocks: list[Block] = [_headline(outcome), Text(_basis(outcome), "note")]
-    blocks += [*_over_time(outcome), *_largest(outcome), *_split(outcome), *_tables(outcome)]
+    blocks += [*_over_time(outcome), *_largest(outcome)]
+    blocks += [*_split(outcome.traced or outcome), *_tables(outcome)]
     return [Section("comparison", "Comparison", blocks)]
 
 
@@ -86,7 +109,8 @@ def _briefly_named(changes: pl.DataFrame) -> pl.DataFrame:
 
 def _self_timed(outcome: Outcome) -> Sequence[str]:
     """The kinds of part whose time leaves out what they enclose."""
-    return _ON_HOST if isinstance(outcome.measured.before[0], StepSeries) else ("operator",)
+    first = (outcome.traced or outcome).measured.before[0]
+    return _ON_HOST if isinstance(first, StepSeries) else ("operator",)
 
 
 def _split(outcome: Outcome) -> Iterator[Table]:
@@ -107,7 +131,7 @@ def _split(outcome: Outcome) -> Iterator[Table]:
         "Where the time goes",
         rows.with_columns(change=pl.col("after") - pl.col("before")),
         columns,
-        "Means over devices and steps, strays included. These parts do not overlap.",
+        "Means over devices and profiled steps, strays included. These parts do not overlap.",
     )
 
 
@@ -133,7 +157,7 @@ def _headline(outcome: Outcome) -> Block:
         elif len(runs) > 1 and len(runs[0].times) > 1:
             detail += f" in {len(runs):,} runs"
         if compared != mean:
-            detail = f"without strays {units.duration(compared)}, the {detail}"
+            detail = f"compared as {units.duration(compared)}, the {detail}"
         if wait := input_wait_ns(runs):
             detail += f"; input wait {units.duration(wait)}"
         return Stat(label, units.duration(mean), detail)
@@ -155,7 +179,7 @@ def _basis(outcome: Outcome) -> str:
     if outcome.total is None:
         return "Cases are matched by their settings, such as operation and size."
     if outcome.noise_from is not None:
-        return _NOISE[outcome.noise_from]
+        return _UNPROFILED * (outcome.traced is not None) + _NOISE[outcome.noise_from]
     measured = outcome.measured
     longer = (
         f"at least {measured.count(LEAST_STEPS)} after warm-up, or " if measured.warms_up else ""
@@ -185,7 +209,8 @@ def _over_time(outcome: Outcome) -> Iterator[Chart]:
             series,
             Axis(measured.noun.capitalize(), "count"),
             Axis(measured.measure.capitalize(), "ns"),
-            note=f"Averaged into {_MOST_POINTS} points." if thinned else "",
+            note=f"Averaged into {_MOST_POINTS} points. " * thinned
+            + "Recurring pauses are spread over the steps around them." * outcome.has_beats,
         )
 
 

@@ -11,6 +11,7 @@ LEAST_CHANGE = 0.01
 _LEAST_OF_TOTAL = 0.001
 _LEAST_EXPLAINED = 0.1
 """A part with this share of a clear change is listed, even where its own noise could explain it."""
+_MOST_EXPLAINED = 0.5
 _ECHO_WEIGHT = 0.25
 COLUMNS = (
     "kind",
@@ -71,6 +72,8 @@ def list_changes(
     culprit = pl.col("rank").is_not_null() & pl.col("significant").fill_null(False)
     leads = culprit & (pl.col("share").fill_null(0) >= _LEAST_EXPLAINED)
     leads &= pl.col("share").eq_missing(pl.col("share").filter(~echo).max())
+    # Pauses are timed over the whole run, and the other parts in its few profiled steps.
+    leads |= (pl.col("kind") == "pause") & (pl.col("share").fill_null(0) >= _MOST_EXPLAINED)
     weight = (
         pl.when(is_case)
         .then(pl.col("ratio").log().abs())

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.measure import Measured, Series
-from stallmap.model.noise import from_runs
+from stallmap.model.noise import LEAST_STEPS, from_runs
+from stallmap.topics.compare.analysis import pauses
 from stallmap.topics.compare.analysis.cases import (
     Matched,
     case_differences,
@@ -19,26 +20,38 @@ from stallmap.topics.compare.analysis.cases import (
 )
 from stallmap.topics.compare.analysis.changes import LEAST_CHANGE, list_changes
 from stallmap.topics.compare.analysis.parts import Difference, difference, part_differences
-from stallmap.topics.compare.analysis.steady import steady_steps, warm_up
+from stallmap.topics.compare.analysis.settling import (
+    FEWEST_RUNS,
+    SAME_WITHIN,
+    Needed,
+    runs_needed,
+    steps_needed,
+)
+from stallmap.topics.compare.analysis.steady import FEWEST_RECURRING, steady_sides, warm_up
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
-SAME_WITHIN = 1.1
-"""Finding no change means `same` only if the interval rules out one of this size."""
 
 
 class Outcome:
     """Two measured inputs, judged. The parts are compared only when they are asked for."""
 
-    def __init__(self, raw: Measured) -> None:
+    def __init__(self, raw: Measured, traced: "Outcome | None" = None) -> None:
         self._raw = raw
+        self.traced = traced
+        """Where the times are of unprofiled steps, the profiled ones, which have the parts."""
         self.measured = raw
-        """Without warm-up and stray steps."""
-        if raw.warms_up:
-            self.measured = replace(raw, before=_steady(raw.before), after=_steady(raw.after))
+        """Without warm-up and stray steps, and with recurring pauses spread over the steps."""
+        self._steady = steady_sides(raw.before, raw.after) if raw.warms_up else []
+        if self._steady:
+            before, after = ([run.series for run in runs] for runs in self._steady)
+            self.measured = replace(raw, before=before, after=after)
         self.cases = cases = match_cases(self.measured.before, self.measured.after)
         self._each = _differences(cases)
         self.total, source = _total(cases, self._each)
         """None where the two sides share no case."""
+        if self.has_beats and source == "steps" and self.total and self.total.noise:
+            noise = pauses.with_pause_noise(self.total.noise, *self._steady)
+            self.total = replace(self.total, noise=noise)
         self.interval = None if self.total is None else self.total.interval
         self.noise_from = source if self.interval else None
         """`runs`, `steps` or `cases`."""
@@ -48,10 +61,49 @@ class Outcome:
         )
         self.stray_ratio: float | None = None
         """Set where only leaving out stray steps would make the two the same."""
-        if self.verdict == "same" and raw.warms_up:
-            ratio = _mean_ratio(_warm(raw.before), _warm(raw.after))
-            if ratio is not None and max(ratio, 1 / ratio) >= SAME_WITHIN:
+        if self.verdict == "same" and self._most_strays and self.interval and self.ratio:
+            ratio = _mean_ratio(_warm(raw.before), _warm(raw.after)) or self.ratio
+            low, high = (bound * ratio / self.ratio for bound in self.interval)
+            if max(1 / low, high) >= SAME_WITHIN and not self._copies:
                 self.verdict, self.stray_ratio = "inconclusive", ratio
+
+    @property
+    def has_beats(self) -> bool:
+        return any(run.beats for runs in self._steady for run in runs)
+
+    @property
+    def _most_strays(self) -> int:
+        return max((run.strays for runs in self._steady for run in runs), default=0)
+
+    @cached_property
+    def pause_ratio(self) -> float | None:
+        """Where the whole is inconclusive: what added pauses alone cost, if the whole allows it."""
+        if self.verdict != "inconclusive" or self.interval is None or not self.has_beats:
+            return None
+        ratio = pauses.added_by_pauses(*self._steady) if len(self._each) == 1 else None
+        return ratio if ratio and 1 + LEAST_CHANGE < ratio <= self.interval[1] else None
+
+    def slower_by_over(self, percent: float) -> bool:
+        if self.ratio is None or self.interval is None:
+            return False
+        proven = self.ratio if self.interval[0] > 1 else self.pause_ratio
+        return proven is not None and proven > 1 + percent / 100
+
+    @cached_property
+    def needed(self) -> Needed | None:
+        """What would settle an open case. Without an interval, the least that could."""
+        if self.verdict != "inconclusive" or (total := self.total) is None:
+            return None
+        sides = [side[self.cases.shared[0]] for side in (self.cases.before, self.cases.after)]
+        steps = [sum(len(run.times) for run in runs) for runs in sides]
+        if total.noise is None:
+            return Needed(LEAST_STEPS, "steps") if self._steady else Needed(FEWEST_RUNS, "runs")
+        if self.stray_ratio is not None:
+            longest = max(len(run.times) for run in (*self._raw.before, *self._raw.after))
+            return Needed(longest * (FEWEST_RECURRING + 1) // self._most_strays, "steps")
+        if self.noise_from == "steps":
+            return steps_needed(total, total.noise, steps)
+        return runs_needed(total, total.noise, [len(runs) for runs in sides])
 
     @cached_property
     def means(self) -> Difference | None:
@@ -68,6 +120,9 @@ class Outcome:
     @cached_property
     def compared(self) -> pl.DataFrame:
         """Every case or, in place of the only shared one, its parts."""
+        if self.traced is not None:
+            sides = ([pauses.as_only_part(run) for run in runs] for runs in self._steady)
+            return pl.concat([part_differences(*sides), self.traced.compared], how="diagonal")
         rows = case_differences(self.cases, self._each)
         if len(self._each) != 1:
             return rows
@@ -87,21 +142,11 @@ class Outcome:
     @property
     def notes(self) -> list[str]:
         notes = [*self._raw.notes, *self.cases.notes, *_set_aside(self._raw, self.measured)]
+        for side, runs in zip(("before", "after"), self._steady, strict=False):
+            notes += pauses.described(side, runs, self._raw)
         if self._copies:
             notes.append("both sides hold the very same times; is one a copy of the other?")
         return notes
-
-
-def _steady(runs: Sequence[Series]) -> list[Series]:
-    kept = []
-    for run in runs:
-        mask = steady_steps(run)
-        if not mask.all():
-            places = pl.Series(np.where(mask, np.cumsum(mask) - 1, -1))
-            parts = run.parts.with_columns(position=places.gather(run.parts["position"]))
-            run = replace(run, times=run.times[mask], parts=parts.filter(pl.col("position") >= 0))
-        kept.append(run)
-    return kept
 
 
 def _warm(runs: Sequence[Series]) -> list[Series]:
