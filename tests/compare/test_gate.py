@@ -85,7 +85,7 @@ def test_work_that_only_moved_into_pauses_is_no_slowdown():
 @pytest.mark.parametrize("steps", [290, 390, 410])
 def test_where_a_recording_ends_does_not_change_what_its_pauses_cost(steps):
     before, after = (times(80, n, seed=n, every=100, pause_ms=2000) for n in (500, steps))
-    assert outcome_of(before, after).verdict == ("same" if steps > 300 else "inconclusive")
+    assert outcome_of(before, after).verdict == "same"
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,7 @@ def summary(outcome: Outcome) -> str:
             f"About {_needed(outcome)} would settle it."
         )
         if outcome.pause_ratio is not None:
-            text += (
-                f" Recurring pauses clearly grew, and alone make {_percent(outcome.pause_ratio)}."
-            )
+            text += f" Recurring pauses alone clearly add {_percent(outcome.pause_ratio)}."
         return text
     text = f"{outcome.verdict.capitalize()}: {moved} (95% interval {span})."
     least_share = pl.when("significant").then(0.1).otherwise(0.5)
@@ -235,7 +233,7 @@ def _largest(outcome: Outcome) -> Iterator[Chart]:
             ("less time", ~longer, "memory"),
         )
     ]
-    if rows.height:
+    if rows.height > 1:
         yield Chart(
             "Largest changes",
             series,

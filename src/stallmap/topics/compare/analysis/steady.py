@@ -14,7 +14,7 @@ from stallmap.timeline.span_arrays import Mask, Rows
 from stallmap.timeline.steady import warm_up_steps
 
 FEWEST_RECURRING = 3
-"""Any two pauses lie some steps apart. It takes a third to show a beat, or else a label."""
+"""Any two pauses lie some steps apart. It takes a third to show a beat."""
 _STRAY, _PAUSE = 1.5, 1.2
 _DEVIATIONS = 6
 _MOST_STRAYS = 2
@@ -63,12 +63,13 @@ def warm_up(run: Series) -> int:
 def steady_sides(*sides: Sequence[Series]) -> list[list[Steady]]:
     """Without warm-up, and without strays: odd steps that are too few to say how often they come.
 
-    Where any run has a beat, another's one or two pauses may be the same ones, and they stay.
+    Where only other runs have a beat, a run's one or two pauses may be the same ones, and stay.
     """
-    evened = [[_evened(_only(run, _is_warm(run))) for run in runs] for runs in sides]
-    if any(run.beats for runs in evened for run in runs):
-        return evened
-    return [[_without_strays(run.series) for run in runs] for runs in evened]
+    warm = [[_only(run, _is_warm(run)) for run in runs] for runs in sides]
+    evened = [[_evened(run, ()) for run in runs] for runs in warm]
+    if known := [beat.every for runs in evened for run in runs for beat in run.beats]:
+        evened = [[_evened(run, known) for run in runs] for runs in warm]
+    return [[_without_strays(r) if r.beats or not known else r for r in runs] for runs in evened]
 
 
 def _is_warm(run: Series) -> Mask:
@@ -89,15 +90,15 @@ def _far(times: Floats, factor: float) -> Mask:
     return far & (np.abs(times - typical) > _DEVIATIONS * robust_deviation(times)) & (typical > 0)
 
 
-def _without_strays(run: Series) -> Steady:
-    stray = _far(run.times, _STRAY)
+def _without_strays(run: Steady) -> Steady:
+    stray = _far(run.series.times, _STRAY)
     stray &= stray.sum() <= min(_MOST_STRAYS, len(stray) // 8)
-    return Steady(_only(run, ~stray), (), int(stray.sum()))
+    return Steady(_only(run.series, ~stray), run.beats, int(stray.sum()))
 
 
-def _evened(run: Series) -> Steady:
+def _evened(run: Series, known: Sequence[float]) -> Steady:
     calm, beats = run.times.copy(), list[Beat]()
-    while len(beats) < _MOST_BEATS and (places := _recurring(calm, run.parts)) is not None:
+    while len(beats) < _MOST_BEATS and (places := _recurring(calm, run.parts, known)) is not None:
         usual = np.median(calm)
         beats.append(Beat(places, calm[places] - usual))
         calm[places] = usual
@@ -105,14 +106,14 @@ def _evened(run: Series) -> Steady:
     return Steady(replace(run, times=times), beats, 0)
 
 
-def _recurring(times: Floats, parts: pl.DataFrame) -> Rows | None:
+def _recurring(times: Floats, parts: pl.DataFrame, known: Sequence[float]) -> Rows | None:
     """Chance adds shorter pauses, so fewer and fewer of the longest are tried."""
     pauses = np.flatnonzero(_far(times, _PAUSE) & (times > np.median(times)))
     pauses = pauses[np.argsort(-times[pauses], kind="stable")]
     count = len(pauses)
     while count >= 2:
         places = _on_a_beat(np.sort(pauses[:count]), len(times))
-        if places is not None and (len(places) >= FEWEST_RECURRING or _labelled(places, parts)):
+        if places is not None and _is_credible(places, parts, known):
             return places
         count = min(count - 1, count * 9 // 10)
     return None
@@ -133,6 +134,9 @@ def _on_a_beat(places: NDArray[np.intp], steps: int) -> Rows | None:
     return chain if unbroken and np.diff(chain).min() >= every - slack else None
 
 
-def _labelled(places: Rows, parts: pl.DataFrame) -> bool:
+def _is_credible(places: Rows, parts: pl.DataFrame, known: Sequence[float]) -> bool:
+    """Two pauses will do at an interval that another run keeps, or if `record` labelled them."""
+    if len(places) >= FEWEST_RECURRING or np.isclose(np.ptp(places), known, _SLACK).any():
+        return True
     labels = parts.filter(pl.col("name").cast(pl.String).is_in([CHECKPOINT_SAVE, EVALUATION]))
     return bool(np.isin(places, labels["position"].to_numpy()).all())
