@@ -1,4 +1,4 @@
-"""A report on 1,024 ranks against one on 102, and a cached report against the first."""
+"""The cost of a small file, a report on 1,024 ranks against one on 102, and a cached report."""
 
 import json
 import shutil
@@ -8,13 +8,14 @@ from benchmarks.harness import STALLMAP, Measurement, Scoreboard, measure, works
 from benchmarks.traces.generate import write_rank
 
 RANK_BYTES = 10_000_000
+SMALL_RANK_BYTES, SMALL_JOBS = 200_000, (16, 144)
 BIG_TRACE_BYTES = 300_000_000
 
 
-def generated_job(ranks: int, straggler: int) -> Path:
+def generated_job(ranks: int, straggler: int, rank_bytes: int = RANK_BYTES) -> Path:
     folder = workspace(f"scale/{ranks}")
     for rank in range(ranks):
-        write_rank(folder / f"rank{rank}.json", rank, ranks, RANK_BYTES, straggler=straggler)
+        write_rank(folder / f"rank{rank}.json", rank, ranks, rank_bytes, straggler=straggler)
     return folder
 
 
@@ -47,8 +48,21 @@ def second_report(board: Scoreboard) -> None:
     board.at_least("First report over the second", first / second, 3, "×")
 
 
+def small_files(board: Scoreboard) -> None:
+    """What a further file costs, without the start-up."""
+    cpu_s = []
+    for ranks in SMALL_JOBS:
+        folder = generated_job(ranks, straggler=7, rank_bytes=SMALL_RANK_BYTES)
+        command = [*STALLMAP, "report", folder, "--no-cache", "--json", "--jobs", "1"]
+        cpu_s.append(measure(command, env={"POLARS_MAX_THREADS": "1"}).cpu_s)
+        shutil.rmtree(folder)
+    each_ms = 1000 * (cpu_s[1] - cpu_s[0]) / (SMALL_JOBS[1] - SMALL_JOBS[0])
+    board.at_most("CPU time for a small rank file", each_ms, 15, " ms")
+
+
 def main() -> None:
     board = Scoreboard()
+    small_files(board)
     second_report(board)
     few, _ = report_on_job(board, 102, straggler=61)
     many, report = report_on_job(board, 1024, straggler=613)

@@ -6,25 +6,25 @@ import subprocess
 import venv
 from pathlib import Path
 
-from benchmarks.harness import ROOT, STALLMAP, Measurement, Scoreboard, measure, workspace
+from benchmarks.harness import CORPUS, ROOT, STALLMAP, Measurement, Scoreboard, measure, workspace
 from benchmarks.traces.generate import write_rank
+from benchmarks.traces.repeat import write_repeated
 
 PEER = ("HolisticTraceAnalysis==0.5.0", "pandas==2.2.3")
 SIZE, LARGE_SIZE = 300_000_000, 3_000_000_000
+REAL, REAL_SIZE = CORPUS / "kineto" / "hta_diff_control" / "control.json.gz", 312_000_000
 
 
 def main() -> None:
     folder, board = workspace("traces"), Scoreboard()
     # pip compiles the peer when it installs it, and an editable install may not be compiled.
     compileall.compile_dir(ROOT / "src", quiet=1)
-    trace, page = _trace(folder / "300", SIZE), folder / "report.html"
-    ours = measure(_report(trace, page), repeats=5)
-    _describe(board, f"stallmap report, {trace.stat().st_size / 1e6:.0f} MB", ours)
-    peer = measure([_peer_python(folder), Path(__file__).with_name("peer.py"), trace.parent])
-    _describe(board, "Holistic Trace Analysis 0.5.0", peer)
-    board.at_least("speed against it", peer.wall_s / ours.wall_s, 10, "x")
-    board.at_most("memory against it", ours.peak_mb / peer.peak_mb, 1 / 3, "x")
-    _compare_answers(board, trace, json.loads(peer.stdout.splitlines()[-1]))
+    page = folder / "report.html"
+    if REAL.exists():
+        against_peer(board, "real", _real_trace(folder / "real"), page)
+    else:
+        board.note("real trace", f"left out, since there is no {REAL}")
+    ours = against_peer(board, "generated", _trace(folder / "300", SIZE), page)
 
     trace = _trace(folder / "3000", LARGE_SIZE)
     try:
@@ -36,6 +36,23 @@ def main() -> None:
     board.at_most("memory at ten times the size", large.peak_mb / ours.peak_mb, 12, "x")
     board.at_most("report at ten times the size", page.stat().st_size / 1e6, 15, " MB")
     board.finish()
+
+
+def against_peer(board: Scoreboard, name: str, trace: Path, page: Path) -> Measurement:
+    ours = measure(_report(trace, page), repeats=5)
+    _describe(board, f"stallmap report, {name}, {trace.stat().st_size / 1e6:.0f} MB", ours)
+    peer = measure([_peer_python(page.parent), Path(__file__).with_name("peer.py"), trace.parent])
+    _describe(board, "Holistic Trace Analysis 0.5.0", peer)
+    board.at_least("speed against it", peer.wall_s / ours.wall_s, 20, "x")
+    board.at_most("memory against it", ours.peak_mb / peer.peak_mb, 1 / 6, "x")
+    _compare_answers(board, trace, json.loads(peer.stdout.splitlines()[-1]))
+    return ours
+
+
+def _real_trace(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    write_repeated(REAL, folder / "rank0.json", REAL_SIZE)
+    return folder / "rank0.json"
 
 
 def _trace(folder: Path, size: int) -> Path:

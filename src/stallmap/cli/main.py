@@ -32,7 +32,8 @@ def _options(
     pass
 
 
-def build_app() -> typer.Typer:
+def build_app(only: str | None = None) -> typer.Typer:
+    """It stops at `only` if that is `report` or `demo`, since preparing the rest takes a while."""
     app = typer.Typer(
         help="Find out why your ML training is slow, and what each fix will gain.",
         epilog="Example: stallmap report ./traces",
@@ -41,8 +42,10 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    app.command("report")(report.command)
-    app.command("demo")(demo.command)
+    for name, main_job in (("report", report.command), ("demo", demo.command)):
+        app.command(name)(main_job)
+        if name == only:
+            return app
     for name, command in {"record": record.command, **named_parts("commands")}.items():
         # Options end where a training command begins, so that `--` may be left out.
         wraps_another = "words" in inspect.signature(command).parameters
@@ -61,4 +64,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(200_000, 50, 100)
     atexit.register(gc.freeze)  # the collections at shutdown would walk every module once more
     with clean_exits():
-        build_app()(args=arguments, prog_name="stallmap")
+        words = sys.argv[1:] if arguments is None else arguments
+        build_app(next(iter(words), None))(args=arguments, prog_name="stallmap")

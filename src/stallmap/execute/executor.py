@@ -17,11 +17,17 @@ class Executor(Protocol):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of `items`, with only a few items in flight at a time."""
 
+    def share(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Like `map`, for quick items. The caller may do some itself, and no worker stays."""
+        return self.map(function, items)
 
-class InProcess:
+
+class InProcess(Executor):
     """Runs each item where it is called."""
 
-    workers = 1
+    @property
+    def workers(self) -> int:
+        return 1
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items)

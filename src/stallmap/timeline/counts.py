@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from stallmap.timeline.damage import launches_of
+from stallmap.timeline.damage import Launches
 from stallmap.timeline.host import ALLOCATOR
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.occupancy import Occupancy
@@ -16,7 +16,7 @@ _REQUEST = re.compile(rf"^c10d::{_COLLECTIVE}")
 
 
 def count_links(
-    rank: RankTimeline, processors: Sequence[Occupancy], busy: Intervals
+    rank: RankTimeline, launches: Launches, processors: Sequence[Occupancy], busy: Intervals
 ) -> dict[str, int]:
     """`blocked_ns` is time in synchronising calls beside a busy device, and `unexplained_ns` the
     part of it in which the awaited work is unknown."""
@@ -28,7 +28,7 @@ def count_links(
         "kernels": int(is_kernel.sum()),
         "linked": int((is_kernel & (spans.calls != NONE)).sum()),
         "calls": int(spans.of_kind("launch").sum()),
-        "lost_outside": int((rank.steps.index(spans.start[launches_of(rank)[1]]) == NONE).sum()),
+        "lost_outside": int((rank.steps.index(spans.start[launches.lost]) == NONE).sum()),
         "on_host": int(spans.on_host.sum()),
         "unrecognised": _unrecognised(rank.spans),
         "allocator_ns": spans.union(spans.named(rank.host.driving, ALLOCATOR.search)).total,

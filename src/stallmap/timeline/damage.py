@@ -1,6 +1,7 @@
 """What spoils a step: work that the profiler lost, the profiler's own costs, and a cold start."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,11 +27,19 @@ _FIRST_USE_NS = 10_000_000
 _LEAST_SEEN = 10
 
 
-def step_damage(rank: RankTimeline, busy: Intervals) -> dict[str, Times]:
+class Launches(NamedTuple):
+    every: Mask
+    lost: Mask
+    """Their kernel is missing."""
+    pending: Mask
+    """Their kernel was still queued as the recording ended."""
+
+
+def step_damage(rank: RankTimeline, launched: Launches, busy: Intervals) -> dict[str, Times]:
     """For each step: `launches`, those `lost`, and the idle time that the profiler or a cold start
     explains."""
     spans, steps = rank.spans, rank.steps
-    launches, lost, pending = launches_of(rank)
+    launches, lost, pending = launched
     lost = lost | (pending & steps.marked)
 
     def in_steps(chosen: Mask) -> Times:
@@ -73,15 +82,14 @@ def _cold_start(rank: RankTimeline, busy: Intervals) -> dict[str, Intervals]:
     return times
 
 
-def launches_of(rank: RankTimeline) -> tuple[Mask, Mask, Mask]:
-    """Each launch, those whose kernel was lost, and those still queued as the recording ended."""
+def launches_of(rank: RankTimeline) -> Launches:
     spans, work = rank.spans, rank.work
     (launches, unanswered), unrecorded = _launches(spans), _after_the_last_call(spans)
     kept_busy = work.end.max(initial=0) + SLACK_NS >= spans.start[launches].max(initial=0)
     pending = (
         unanswered & kept_busy & (spans.start >= work.issued[work.on_main_lane].max(initial=0))
     )
-    return launches | unrecorded, (unanswered & ~pending) | unrecorded, pending
+    return Launches(launches | unrecorded, (unanswered & ~pending) | unrecorded, pending)
 
 
 def _first_uses(spans: SpanArrays) -> Mask:

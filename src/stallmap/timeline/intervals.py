@@ -1,6 +1,7 @@
 """Sets of time, as sorted half-open intervals of integer nanoseconds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,14 +25,18 @@ class Intervals:
         starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
         real = ends > starts
         if not real.all():
-            starts, ends = starts[real], ends[real]
+            starts, ends = starts.compress(real), ends.compress(real)
         if len(starts) < 2:
             return cls(starts, ends)
-        # A union does not depend on which end belongs to which start, so each is sorted alone.
-        # The stable sort is nearly free on spans that are already almost in order.
-        starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")
-        breaks = np.flatnonzero(starts[1:] > ends[:-1])
-        return cls(starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)])
+        if (starts[1:] < starts[:-1]).any():
+            # The stable sort is nearly free on spans that are in order on each of a few lanes.
+            order = np.argsort(starts, kind="stable")
+            starts, ends = starts.take(order), ends.take(order)
+        ends = np.maximum.accumulate(ends)
+        breaks = np.ones(len(starts) + 1, bool)
+        np.greater(starts[1:], ends[:-1], out=breaks[1:-1])
+        edges = np.flatnonzero(breaks)
+        return cls(starts.take(edges[:-1]), ends.take(edges[1:] - 1))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -50,6 +55,8 @@ class Intervals:
         return Intervals.of(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
 
     def __and__(self, other: "Intervals") -> "Intervals":
+        if not (self and other):
+            return other if self else self
         few, many = sorted((self, other), key=len)
         _, starts, ends = many.pieces(few.starts, few.ends)
         return Intervals(starts, ends)
@@ -73,13 +80,19 @@ class Intervals:
             return np.zeros_like(times)
         begun = np.searchsorted(self.starts, times)
         # Of the intervals that have begun, only the last can still be going on.
-        last_end = np.append(times.min(initial=0), self.ends)[begun]
-        to_come = np.maximum(last_end - times, 0)
-        return np.asarray(np.append(0, np.cumsum(self.lengths))[begun] - to_come, np.int64)
+        totals, ends = self._running
+        last_end = ends.take(begun)
+        return np.asarray(totals.take(begun) - (np.maximum(last_end, times) - times))
+
+    @cached_property
+    def _running(self) -> tuple[Times, Times]:
+        """The total length and the end of the first so many intervals, from none to all."""
+        totals = np.concatenate([[0], np.cumsum(self.lengths)])
+        return totals, np.concatenate([[np.iinfo(np.int64).min], self.ends])
 
     def within(self, starts: ArrayLike, ends: ArrayLike) -> Times:
         """For each window, how much of the set lies in it. Windows may overlap."""
-        return (self.before(ends) - self.before(starts)).clip(0)
+        return np.maximum(self.before(ends) - self.before(starts), 0)
 
     def pieces(self, starts: Times, ends: Times) -> tuple[Times, Times, Times]:
         """The set cut by windows that are not empty: each piece's window, start and end."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from stallmap.model.trace import Trace
 from stallmap.timeline.host import Host
-from stallmap.timeline.span_arrays import SpanArrays
+from stallmap.timeline.span_arrays import span_arrays
 from stallmap.timeline.step_bounds import StepBounds
 from stallmap.timeline.stretches import find_stretches
 from stallmap.timeline.waits import find_waits, throttled
@@ -13,7 +13,7 @@ from stallmap.timeline.work import Work
 
 class RankTimeline:
     def __init__(self, trace: Trace) -> None:
-        self.spans = SpanArrays(trace.spans)
+        self.spans = trace.memo(span_arrays)
         self.host, self.work = host, work = Host(self.spans), Work(self.spans)
         self.steps = steps = StepBounds.of(trace.steps, host, work)
         self.issues = np.sort(work.issued[work.is_comm])

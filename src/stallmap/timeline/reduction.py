@@ -8,7 +8,7 @@ import polars as pl
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import occupancy, sites
 from stallmap.timeline.counts import count_links
-from stallmap.timeline.damage import step_damage
+from stallmap.timeline.damage import launches_of, step_damage
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.occupancy import MEASURES, Occupancy
 from stallmap.timeline.rank import RankTimeline
@@ -33,7 +33,7 @@ def reduce_rank(trace: Trace) -> Reduced:
     rank = trace.memo(RankTimeline)
     parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
     processors, places = dict(_processors(rank)), sites.Sites(rank.host)
-    busy, computing = Intervals.of(), Intervals.of()
+    busy, computing, launches = Intervals.of(), Intervals.of(), launches_of(rank)
     for occupied in processors.values():
         computing |= occupied.compute
         busy |= occupied.busy if rank.work.on_device else Intervals.of()
@@ -43,7 +43,7 @@ def reduce_rank(trace: Trace) -> Reduced:
         "end_ns": rank.end,
         "late_ns": rank.start - rank.steps.start,
         "computes": computing.within(rank.start, rank.end) > 0,
-        **step_damage(rank, busy),
+        **step_damage(rank, launches, busy),
     }
     steady = choose_steps({name: column[None] for name, column in steps.items()}).steady
     judged = Intervals.of(rank.start[steady], rank.end[steady])
@@ -63,7 +63,7 @@ def reduce_rank(trace: Trace) -> Reduced:
     stages = rank.spans.frame["stage"]
     return {
         **{name: pl.concat(frames, rechunk=True) for name, frames in parts.items()},
-        "counts": pl.DataFrame([count_links(rank, list(processors.values()), busy)]),
+        "counts": pl.DataFrame([count_links(rank, launches, list(processors.values()), busy)]),
         "calls": _calls(rank, trace.collectives),
         "steps": pl.DataFrame(steps).with_columns(
             marked=rank.steps.marked,

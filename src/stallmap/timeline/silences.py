@@ -38,7 +38,8 @@ def until_drained(host: Host, work: Work, known: Intervals) -> Found:
     moments = moments[(known | host.activities["input"]).within(end - SLACK_NS, end) == 0]
     if not (len(moments) and host.driving.any()):
         return issued[:0], issued[:0], order[:0]
-    stamps, _ = _stamps(work, np.flatnonzero(host.driving))
+    stamps = np.append(work.spans.start[host.driving], work.spans.end[host.driving])
+    stamps.sort(kind="stable")
     end = drained[moments]
     gap = (np.searchsorted(stamps, end - SLACK_NS) - 1).clip(0, len(stamps) - 2)
     since, until = np.maximum(stamps[gap], issued[moments]), stamps[gap + 1]

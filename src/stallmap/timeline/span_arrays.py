@@ -1,13 +1,15 @@
 """One rank's spans as NumPy columns, with the links between them as row numbers."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from stallmap.model.columns import Texts, filled
 from stallmap.model.tables.spans import KINDS
+from stallmap.model.trace import Trace
 from stallmap.timeline.groups import sums
 from stallmap.timeline.intervals import Intervals, Times
 
@@ -15,6 +17,8 @@ Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 NONE = -1
 """Stands for null: no row, no device."""
+_MOST_SPREAD = 16
+"""Ids up to this many times the number of spans are looked up in a table, and others searched."""
 
 
 class SpanArrays:
@@ -27,8 +31,8 @@ class SpanArrays:
         self.start: Times = spans["start_ns"].to_numpy()
         self.end: Times = self.start + spans["duration_ns"].to_numpy()
         self.on_host: Mask = spans["device"].is_null().to_numpy()
-        self.kind = spans["kind"].to_physical().fill_null(len(KINDS)).to_numpy()
-        self._codes: dict[str, NDArray[np.uint32]] = {}
+        self.kind = filled(spans["kind"].to_physical(), len(KINDS))
+        self._texts: dict[str, Texts] = {}
 
     def __len__(self) -> int:
         return len(self.start)
@@ -45,7 +49,7 @@ class SpanArrays:
     @cached_property
     def calls(self) -> Rows:
         """For each row of `work`, the call that launched it, or `NONE`."""
-        return self.rows_of(self.frame["launch_id"].gather(self.work))
+        return self.rows_of(self.frame["launch_id"][self.work])
 
     @cached_property
     def is_frame(self) -> Mask:
@@ -60,36 +64,40 @@ class SpanArrays:
         return self.rows_of(self.frame["parent"])
 
     def of_kind(self, *kinds: str) -> Mask:
-        return np.logical_or.reduce([self.kind == KINDS.index(kind) for kind in kinds])  # type: ignore[no-any-return]
+        return reduce(np.logical_or, (self.kind == KINDS.index(kind) for kind in kinds))
 
     def of_category(self, *categories: str) -> Mask:
-        return self.frame["category"].is_in(categories).fill_null(False).to_numpy()
+        return self._of("category").passing(categories.__contains__, self._categories)
 
     def codes(self, column: str) -> NDArray[np.uint32]:
         """A number for each distinct text of the column, and 0 for null."""
-        if column not in self._codes:
-            self._codes[column] = (self.frame[column].to_physical() + 1).fill_null(0).to_numpy()
-        return self._codes[column]
+        return self._of(column).codes
 
     def named(self, among: Mask, test: Callable[[str], object]) -> Mask:
         """The spans in `among` whose name passes the test, which sees each name once."""
-        codes, rows = self.codes("name"), np.flatnonzero(among)
-        example = np.full(int(codes.max(initial=0)) + 1, NONE)
-        example[codes[rows]] = rows
-        used = np.flatnonzero(example != NONE)
-        passed = np.zeros(len(example), bool)
-        passed[used] = [bool(test(name or "")) for name in self.frame["name"].gather(example[used])]
-        return among & passed[codes]
+        if not among.any():
+            return among.copy()
+        names = self._of("name")
+        if not (among & ~self._is_range).any():
+            return among & names.passing(test, self._range_names)
+        return among & names.passing(test, names.distinct(among))
 
     def union(self, chosen: Mask | Rows) -> Intervals:
-        return Intervals.of(self.start[chosen], self.end[chosen])
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return Intervals.of(self.start.take(rows), self.end.take(rows))
 
     def rows_of(self, ids: pl.Series) -> Rows:
         """The row of each id, or `NONE`."""
-        wanted = ids.fill_null(NONE).to_numpy()
+        wanted = filled(ids, NONE)
         if self._ids_are_rows:
+            if wanted.min(initial=0) >= NONE and wanted.max(initial=NONE) < len(self):
+                return wanted.astype(np.intp)
             return np.where((wanted >= 0) & (wanted < len(self)), wanted, NONE)
-        own = self.frame["id"].fill_null(NONE).to_numpy()
+        own = filled(self.frame["id"], NONE)
+        if own.min() >= 0 and (most := int(own.max())) < _MOST_SPREAD * len(own):
+            row_of = np.full(most + 2, NONE)
+            row_of[own] = np.arange(len(own))
+            return row_of.take(wanted.clip(NONE, most + 1))
         order = np.argsort(own)
         rows = order[np.searchsorted(own, wanted, sorter=order).clip(max=len(own) - 1)]
         return np.where((own[rows] == wanted) & ids.is_not_null().to_numpy(), rows, NONE)
@@ -97,23 +105,26 @@ class SpanArrays:
     def enclosing(self, rows: Rows, chosen: Mask) -> Rows:
         """For each row, the nearest chosen span among itself and its ancestors, or `NONE`."""
         # The extra last entry makes NONE, as an index, lead to itself.
-        hop = np.append(np.where(chosen, np.arange(len(self)), self.parent), NONE)
+        hop = np.append(self.parent, NONE)
+        own = np.flatnonzero(chosen)
+        hop[own] = own
         settled = np.append(chosen, True)
         # Each round doubles the distance covered, so this ends even if damaged links form a loop.
-        climbing = np.flatnonzero(~settled[hop])
+        climbing = np.flatnonzero(~settled.take(hop))
         for _ in range(len(self).bit_length()):
             if not len(climbing):
                 break
             hop[climbing] = hop[hop[climbing]]
             climbing = climbing[~settled[hop[climbing]]]
         hop[climbing] = NONE
-        return np.asarray(hop[rows])
+        return hop.take(rows)
 
     def nested(self, chosen: Mask) -> tuple[Rows, Rows]:
         """The chosen spans that lie in another chosen span, and for each the nearest such span."""
         inner = np.flatnonzero(chosen)
         outer = self.enclosing(self.parent[inner], chosen)
-        return inner[outer != NONE], outer[outer != NONE]
+        held = np.flatnonzero(outer != NONE)
+        return inner.take(held), outer.take(held)
 
     def self_time(self, nesting: Mask) -> Times:
         """Each span's time, less that of the `nesting` spans directly inside it."""
@@ -125,7 +136,30 @@ class SpanArrays:
         own = duration - sums(outer, shared.clip(0, duration[inner], out=shared), len(self))
         return np.asarray(np.maximum(own, 0, out=own))
 
+    def _of(self, column: str) -> Texts:
+        if column not in self._texts:
+            self._texts[column] = Texts(self.frame[column])
+        return self._texts[column]
+
+    @cached_property
+    def _categories(self) -> dict[int, str]:
+        return self._of("category").distinct()
+
+    @cached_property
+    def _is_range(self) -> Mask:
+        return self.on_host & ~self.is_frame
+
+    @cached_property
+    def _range_names(self) -> dict[int, str]:
+        """They are few and short, unlike those of Python frames and kernels."""
+        return self._of("name").distinct(self._is_range)
+
     @cached_property
     def _ids_are_rows(self) -> bool:
         ids = self.frame["id"]
         return not ids.has_nulls() and np.array_equal(ids.to_numpy(), np.arange(len(self)))
+
+
+def span_arrays(trace: Trace) -> SpanArrays:
+    """Ask with `trace.memo`, so that reducers share it."""
+    return SpanArrays(trace.spans)

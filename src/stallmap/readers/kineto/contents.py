@@ -35,8 +35,8 @@ class Contents:
         correlation[list(batch.details.correlations)] = list(batch.details.correlations.values())
         batch.details.correlations.clear()
         columns = {
-            "start": start.copy() if batch.clock is Clock.TEXT else _nanoseconds(start),
-            "duration": _nanoseconds(records["duration"]),
+            "start": start.copy() if batch.clock is Clock.TEXT else _nanoseconds(start.copy()),
+            "duration": _nanoseconds(records["duration"].copy()),
             "correlation": correlation,
             "external_id": np.where(records["external_id"] == 0, NONE, records["external_id"]),
             "signature": codes[records["signature"] - 1],
@@ -66,8 +66,9 @@ def _records(batch: EventColumns) -> Any:
 
 
 def _nanoseconds(micros: Any) -> Numbers:
+    """This overwrites its argument."""
     unfit = np.abs(micros) > MOST_US
-    micros = np.where(unfit, 0, micros)
+    micros[unfit] = 0
     # Scaling the whole value would round it a second time.
     whole = np.floor(micros)
     times = whole.astype(np.int64) * 1000 + np.rint((micros - whole) * 1000).astype(np.int64)

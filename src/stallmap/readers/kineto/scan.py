@@ -66,7 +66,7 @@ class _Scanner:
         opening, ahead = root.read_opening(self._source, stream)
         executor = self._context.executor if self._expected >= PARALLEL_BYTES else InProcess()
         contents, damage, rest, closed, unread = Contents(), Damage(), b"", False, 0
-        for decoded in executor.map(decode, self._pieces(stream, ahead, len(opening) + 1)):
+        for decoded in executor.share(decode, self._pieces(stream, ahead, len(opening) + 1)):
             piece = self._sent.popleft()
             self._report(piece)
             if closed:

@@ -1,7 +1,6 @@
 """Events in the order of `spans`, as NumPy columns."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +8,7 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
+from stallmap.model.columns import Texts, filled
 from stallmap.model.errors import UsageError
 
 Mask = NDArray[np.bool_]
@@ -26,6 +26,7 @@ _TYPES = pl.Schema(
         "duration_ns": pl.Int64(),
     }
 )
+_CALL = re.compile("_(runtime|driver)$")
 _LINKS = ("correlation", "external_id", "bytes", "step_num")
 
 
@@ -37,7 +38,7 @@ class Events:
 
     def __init__(self, events: pl.DataFrame) -> None:
         self._unsorted = events
-        frame = events.select(pl.col(name).cast(dtype) for name, dtype in _TYPES.items())
+        frame = pl.DataFrame([events[name].cast(dtype) for name, dtype in _TYPES.items()])
         if frame["name"].has_nulls():
             frame = frame.with_columns(pl.col("name").fill_null(""))
         self.order, lane = _order(frame)
@@ -50,10 +51,11 @@ class Events:
         changes = np.flatnonzero(lane[1:] != lane[:-1]) + 1
         self.lane_edges: Numbers = np.concatenate([[0], changes, [len(lane)]])
         """The first row of each lane, and then the number of rows."""
-        self._categories = _Texts(self.frame["category"])
+        self._category, self._name = Texts(self.frame["category"]), Texts(self.frame["name"])
+        self._categories = self._category.distinct()
         self.is_frame = self.of_category("python_function")
         # The names of frames hold addresses, so there can be as many as there are frames.
-        self._names = _Texts(self.frame["name"], np.flatnonzero(~self.is_frame))
+        self._names = self._name.distinct(~self.is_frame if self.is_frame.any() else None)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -65,7 +67,7 @@ class Events:
     @cached_property
     def is_call(self) -> Mask:
         """Calls of a device's runtime or driver, whoever made the device."""
-        return self.on_host & self._categories.passing(re.compile("_(runtime|driver)$").search)
+        return self.on_host & self._category.passing(_CALL.search, self._categories)
 
     def retime(self, start: Numbers, end: Numbers) -> None:
         self.start, self.end = start, end
@@ -73,15 +75,19 @@ class Events:
 
     def name_hashes(self, rows: Numbers) -> NDArray[np.uint64]:
         """The same in every process, unlike dictionary codes. Not for Python frames."""
-        return self._names.hashes()[rows]
+        known = np.zeros(int(self._name.codes.max(initial=0)) + 1, np.uint64)
+        known[list(self._names)] = [
+            xxhash.xxh64_intdigest(n.encode()) for n in self._names.values()
+        ]
+        return known.take(self._name.codes[rows])
 
     def of_category(self, *categories: str) -> Mask:
-        return self._categories.passing(categories.__contains__)
+        return self._category.passing(categories.__contains__, self._categories)
 
     def named(self, pattern: re.Pattern[str], *, frames: bool = False) -> Mask:
         if frames:
-            return _Texts(self.frame["name"]).passing(pattern.search)
-        return self._names.passing(pattern.search) & ~self.is_frame
+            return self._name.passing(pattern.search, self._name.distinct())
+        return self._name.passing(pattern.search, self._names) & ~self.is_frame
 
     def names(self, rows: Numbers) -> list[str]:
         return self.frame["name"].gather(rows).to_list()
@@ -98,37 +104,13 @@ class Events:
         assert name in _LINKS
         if name not in self._unsorted.columns:
             return np.full(len(rows), NONE)
-        values = self._unsorted[name].gather(self.order[rows])
-        return values.cast(pl.Int64).fill_null(NONE).to_numpy()
+        return filled(self._unsorted[name][self.order[rows]].cast(pl.Int64), NONE)
 
     def having(self, name: str) -> Numbers:
         """The rows where an optional column has a value."""
         if name not in self._unsorted.columns or not self._unsorted[name].count():
             return np.empty(0, np.int64)
         return np.flatnonzero(self.column(name).is_not_null().to_numpy())
-
-
-class _Texts:
-    """A dictionary-encoded column, whose distinct texts (at `rows`) are each tested once."""
-
-    def __init__(self, column: pl.Series, rows: Numbers | None = None) -> None:
-        self._codes = column.to_physical().to_numpy()
-        example = np.full(int(self._codes.max(initial=0)) + 1, NONE)
-        rows = np.arange(len(column)) if rows is None else rows
-        example[self._codes[rows]] = rows
-        self._used = np.flatnonzero(example != NONE)
-        self._texts: list[str] = column.gather(example[self._used]).to_list()
-        self._size = len(example)
-
-    def hashes(self) -> NDArray[np.uint64]:
-        known = np.zeros(self._size, np.uint64)
-        known[self._used] = [xxhash.xxh64_intdigest(text.encode()) for text in self._texts]
-        return known.take(self._codes)
-
-    def passing(self, test: Callable[[str], object]) -> Mask:
-        passed = np.zeros(self._size, bool)
-        passed[self._used] = [bool(test(text)) for text in self._texts]
-        return passed.take(self._codes) if passed.any() else np.zeros(len(self._codes), bool)
 
 
 def nullable(numbers: Numbers) -> pl.Series:
@@ -153,9 +135,9 @@ def _order(frame: pl.DataFrame) -> tuple[Numbers, NDArray[np.unsignedinteger]]:
     same = np.zeros(len(order) + 1, bool)
     same[1:-1] = (start[1:] == start[:-1]) & (lane[1:] == lane[:-1])
     tied = np.flatnonzero(same[1:] | same[:-1])
-    ties = frame.select("duration_ns", "category")[order[tied]]
-    inner = ties["category"].cast(pl.String).replace_strict(_OUTSIDE_IN, default=len(_OUTSIDE_IN))
-    keys = (inner.to_numpy(), -ties["duration_ns"].to_numpy(), np.cumsum(~same[tied]))
+    categories, category = Texts(frame["category"][order[tied]]).dense()
+    inner = np.array([_OUTSIDE_IN.get(name, len(_OUTSIDE_IN)) for name in categories], np.int8)
+    keys = (inner[category], -frame["duration_ns"].to_numpy()[order[tied]], np.cumsum(~same[tied]))
     order[tied] = order[tied[np.lexsort(keys)]]
     return order, lane
 
@@ -166,15 +148,16 @@ _OUTSIDE_IN = {"user_annotation": 0, "python_function": 1, "cpu_op": 2}
 
 def _lane_numbers(frame: pl.DataFrame) -> NDArray[np.unsignedinteger]:
     """Host lanes first. The order depends on their names alone, and so do the spans' ids."""
-    device = frame["device"].fill_null(NONE).to_numpy().astype(np.int64)
-    key = (device << 32) | frame["lane"].to_physical().to_numpy()
+    device, lane = filled(frame["device"], NONE), frame["lane"].to_physical().to_numpy()
     # Events come in long runs on one lane, so only the first of each run is looked up.
-    heads = np.flatnonzero(np.diff(key, prepend=key[:1] - 1))
-    distinct = pl.Series(key[heads]).unique().sort().to_numpy()
-    position = np.searchsorted(distinct, key[heads])
+    changes = (device[1:] != device[:-1]) | (lane[1:] != lane[:-1])
+    heads = np.flatnonzero(np.append(True, changes)[: len(lane)])
+    key = (device[heads].astype(np.int64) << 32) | lane[heads]
+    distinct = pl.Series(key).unique().sort().to_numpy()
+    position = np.searchsorted(distinct, key)
     example = np.empty(len(distinct), np.int64)
     example[position] = heads
-    lanes = frame.select("device", "lane")[example].with_row_index()
-    order = lanes.sort("device", pl.col("lane").cast(pl.String))["index"].to_numpy()
+    lanes = list(zip(device[example].tolist(), frame["lane"][example].to_list(), strict=True))
+    order = sorted(range(len(lanes)), key=lanes.__getitem__)
     numbers = np.argsort(order).astype(np.min_scalar_type(len(order)))
-    return np.repeat(numbers[position], np.diff(heads, append=len(key)))
+    return np.repeat(numbers[position], np.diff(heads, append=len(lane)))

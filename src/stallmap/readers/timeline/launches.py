@@ -17,7 +17,8 @@ def owners(events: Events, call: Numbers, parent: Numbers, markers: Numbers) -> 
     can_own = events.on_host & ~events.is_call & ~events.is_frame
     can_own[markers] = False
     owner = nearest(call, can_own, parent)
-    orphans = np.flatnonzero(owner == NONE)
+    if not len(orphans := np.flatnonzero(owner == NONE)):
+        return owner
     work = events.hosts + orphans
     named = _match(events, "external_id", work, np.flatnonzero(can_own))
     # Some releases repeat the correlation id as the external id, where it matches only by chance.

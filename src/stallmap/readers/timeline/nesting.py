@@ -44,15 +44,13 @@ def _holders(end: Numbers, needed: Numbers) -> tuple[Numbers, Numbers]:
 
 
 def depths(parent: Numbers) -> NDArray[np.int16]:
-    depth = (parent != NONE).astype(np.int32)
-    ancestor = parent.copy()
-    climbing = np.flatnonzero(depth)
-    while len(climbing):
-        above = ancestor[climbing]
-        depth[climbing] += depth[above]
-        ancestor[climbing] = above = ancestor[above]
-        climbing = climbing[above != NONE]
-    return np.asarray(depth.clip(max=np.iinfo(np.int16).max), np.int16)
+    # The extra last entry makes NONE, as an index, lead to itself. Each round doubles the reach.
+    ancestor = np.append(parent, NONE)
+    depth = (ancestor != NONE).astype(np.int32)
+    while (more := depth.take(ancestor)).any():
+        depth += more
+        ancestor = ancestor.take(ancestor)
+    return np.asarray(depth[:-1].clip(max=np.iinfo(np.int16).max), np.int16)
 
 
 def nearest(rows: Numbers, chosen: Mask, parent: Numbers) -> Numbers:

@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
+
+from stallmap.model.columns import Texts
 
 _LONGEST = 2000
 
@@ -69,15 +70,6 @@ def read_name(name: str) -> KernelName:
 
 def read_names(names: pl.Series) -> pl.DataFrame:
     """A row of `KernelName` for each of the dictionary-encoded names."""
-    distinct, position = distinct_texts(names)
+    distinct, position = Texts(names).dense()
     rows = [read_name(name or "") for name in distinct]
     return pl.DataFrame(rows, _SCHEMA, orient="row")[position]
-
-
-def distinct_texts(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """The texts of a dictionary-encoded column, and for each row the position of its own."""
-    codes = (column.to_physical() + 1).fill_null(0).to_numpy()
-    example = np.full(int(codes.max(initial=0)) + 1, -1)
-    example[codes] = np.arange(len(codes))
-    used = example >= 0
-    return column.gather(example[used]).cast(pl.String), (np.cumsum(used) - 1)[codes]

@@ -51,7 +51,9 @@ class Calls:
         return [Call(name, *texts.split(_BETWEEN)) for name, texts in self.known]
 
     def extend(self, later: "Calls", first_row: int) -> None:
+        import numpy as np  # workers never get here
+
         codes = [self.known.setdefault(key, len(self.known)) for key in later.known]
-        self.rows.extend(map(first_row.__add__, later.rows))
-        self.codes.extend(map(codes.__getitem__, later.codes))
+        self.rows.frombytes((np.asarray(later.rows) + first_row).tobytes())
+        self.codes.frombytes(np.array(codes, np.int64)[np.asarray(later.codes)].tobytes())
         self.sequence_numbers |= {first_row + row: n for row, n in later.sequence_numbers.items()}

@@ -1,10 +1,12 @@
 """Where in the training each kernel comes from: its operator, phase, module and line."""
 
+import re
+
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import Texts
 from stallmap.readers.timeline.nesting import nearest
-from stallmap.readers.work.kernel_names import distinct_texts
 from stallmap.timeline.sites import is_own_code
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
 
@@ -35,16 +37,11 @@ class HostRanges:
         self.spans = spans
         # A span follows the one that holds it. Only a damaged link, which could loop, does not.
         self.parent = np.where(spans.parent < np.arange(len(spans)), spans.parent, NONE)
-        self._rows = np.flatnonzero(spans.on_host & ~spans.is_frame)
-        self._names, self._position = distinct_texts(spans.frame["name"].gather(self._rows))
+        self._is_range = spans.on_host & ~spans.is_frame
 
     def named(self, pattern: str) -> Mask:
         """Operators, labels and calls, but no Python frames."""
-        found = np.zeros(len(self.spans), bool)
-        passed = self._names.str.contains(pattern).fill_null(False).to_numpy()
-        if passed.any():
-            found[self._rows] = passed[self._position]
-        return found
+        return self.spans.named(self._is_range, re.compile(pattern).search)
 
     def enclosing(self, rows: Rows, chosen: Mask) -> Rows:
         return nearest(rows, chosen, self.parent) if chosen.any() else np.full(len(rows), NONE)
@@ -80,7 +77,7 @@ def with_scopes(found: pl.DataFrame, scopes: pl.Series) -> pl.DataFrame:
     phases = (pl.when(scope.str.contains(mark)).then(pl.lit(own)) for own, mark in _SCOPES.items())
     inner = scope.str.extract(r"([A-Za-z]\w*)\)*/[^/]*$").str.replace(r"_\d+$", "")
     module = pl.when(~scope.str.contains(r"jit\([^/]*/[^/]*$")).then(inner)
-    distinct, position = distinct_texts(scopes.cast(pl.Categorical))
+    distinct, position = Texts(scopes.cast(pl.Categorical)).dense()
     own = distinct.to_frame("scope").select(
         phase=pl.coalesce(phases).cast(PHASE), module=module.cast(pl.Categorical)
     )
@@ -123,6 +120,6 @@ def _names(spans: SpanArrays, rows: Rows) -> pl.Series:
 
 
 def _classes(modules: pl.Series) -> pl.Series:
-    distinct, position = distinct_texts(modules)
+    distinct, position = Texts(modules).dense()
     classes = distinct.str.strip_prefix(_MODULE).str.replace(r"_\d+$", "")
     return classes.cast(pl.Categorical).gather(position)

@@ -7,7 +7,7 @@ from stallmap.model.profile import Profile
 from stallmap.model.tables.spans import KINDS
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline.groups import Distributions, Labels, dense, sums
-from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
+from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays, span_arrays
 
 _KINDS = pl.Series(["device", "api", "host"], dtype=pl.Enum(["device", "api", "host"]))
 _PERCENTILES = {"median_ns": 0.5, "p90_ns": 0.9, "p99_ns": 0.99}
@@ -16,7 +16,7 @@ _PERCENTILES = {"median_ns": 0.5, "p90_ns": 0.9, "p99_ns": 0.99}
 @reducer("ops")
 def total_ops(trace: Trace) -> Reduced:
     """Step markers and Python frames are left out, so recording stacks changes no self time."""
-    spans = SpanArrays(trace.spans)
+    spans = trace.memo(span_arrays)
     nesting = spans.on_host & ~spans.is_frame
     is_call = spans.of_kind("launch", "sync") | spans.of_category("cuda_runtime", "cuda_driver")
     kind = np.where(spans.on_host, np.where(is_call, np.uint8(1), np.uint8(2)), np.uint8(0))

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import polars as pl
 
 from stallmap.model import units
-from stallmap.readers.work.kernel_names import distinct_texts
+from stallmap.model.columns import Texts
 from stallmap.report.kernel_names import brief_name
 from stallmap.topics.efficiency.analysis.kernels import Kernels
 
@@ -72,7 +72,7 @@ def named(column: str, pattern: str) -> pl.Expr:
     """Whether a dictionary-encoded name matches. Each distinct one is tested once."""
 
     def test(names: pl.Series) -> pl.Series:
-        distinct, position = distinct_texts(names)
+        distinct, position = Texts(names).dense()
         return distinct.str.contains(pattern).fill_null(False).gather(position)
 
     return pl.col(column).map_batches(test, pl.Boolean)
