@@ -57,3 +57,9 @@ def test_pieces_belong_to_their_windows(spans, windows):
     for index, window in enumerate(windows):
         own = Intervals(starts[owner == index], ends[owner == index])
         check(own, ticks(spans) & ticks([window]))
+
+
+def test_very_many_windows_are_each_measured():
+    starts = np.arange(100_000)
+    within = Intervals.of([10, 70_000], [20, 99_999]).within(starts, starts + 1)
+    assert np.flatnonzero(within).tolist() == [*range(10, 20), *range(70_000, 99_999)]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stallmap.execute.executor import Executor
+from stallmap.execute.executor import Sharing
 from stallmap.model.errors import UsageError
 
 
 @contextmanager
-def open_executor(jobs: int | None = None, ray: str | None = None) -> Iterator[Executor]:
+def open_executor(jobs: int | None = None, ray: str | None = None) -> Iterator[Sharing]:
     """Local processes, by default one a core, or the Ray cluster at an address."""
     from stallmap.execute.local import LocalProcesses
     from stallmap.execute.ray import RayCluster

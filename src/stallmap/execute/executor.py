@@ -17,12 +17,14 @@ class Executor(Protocol):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in the order of `items`, with only a few items in flight at a time."""
 
+
+class Sharing(Executor, Protocol):
     def share(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, for quick items. The caller may do some itself, and no worker stays."""
         return self.map(function, items)
 
 
-class InProcess(Executor):
+class InProcess(Sharing):
     """Runs each item where it is called."""
 
     @property

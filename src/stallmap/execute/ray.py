@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from stallmap.execute.executor import Executor, Item, Result
+from stallmap.execute.executor import Item, Result, Sharing
 from stallmap.model.errors import StallmapError, UsageError, import_extra
 
 _RETRIES = 3
@@ -19,7 +19,7 @@ _AHEAD = 4
 """Tasks in flight for each CPU. Results come in order, so a slow task must not idle the rest."""
 
 
-class RayCluster(Executor):
+class RayCluster(Sharing):
     """Connects for the length of the `with` block, unless the program is connected already."""
 
     def __init__(self, address: str) -> None:

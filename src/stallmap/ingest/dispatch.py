@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from stallmap.execute.executor import Executor
+from stallmap.execute.executor import Executor, Sharing
 from stallmap.ingest.cache import Cache
 from stallmap.ingest.intake import Intake, Received
 from stallmap.ingest.parsing import Parsed, detect
@@ -30,7 +30,7 @@ _SPANS_IN_MEMORY = 2_000_000
 @dataclass
 class Dispatch:
     options: ReadOptions
-    local: Executor
+    local: Sharing
     cluster: Executor | None
     cache: Cache | None
     progress: Callable[[float], None]

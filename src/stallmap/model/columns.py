@@ -1,6 +1,7 @@
 """Polars columns for vectorised work in NumPy."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,13 @@ class Texts:
         self._column = column
         self.codes: NDArray[np.uint32] = filled(column.to_physical() + 1, 0)
         """A number for each distinct text, and 0 for null."""
-        self._example = np.full(int(self.codes.max(initial=0)) + 1, -1, np.int32)
-        self._example[self.codes] = np.arange(len(column), dtype=np.int32)
+
+    @cached_property
+    def _example(self) -> NDArray[np.int32]:
+        """A row for each code, or -1."""
+        example = np.full(int(self.codes.max(initial=0)) + 1, -1, np.int32)
+        example[self.codes] = np.arange(len(self.codes), dtype=np.int32)
+        return example
 
     def distinct(self, among: NDArray[Any] | None = None) -> dict[int, str]:
         """The text of each code in these rows, or in all. Null is the empty text."""

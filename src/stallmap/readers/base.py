@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from stallmap.execute.executor import Executor, InProcess
+from stallmap.execute.executor import InProcess, Sharing
 from stallmap.io.source import Source
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
@@ -17,7 +17,7 @@ def _ignore(_: float) -> None:
 @dataclass(frozen=True)
 class Context:
     options: ReadOptions = field(default_factory=ReadOptions)
-    executor: Executor = field(default_factory=InProcess)
+    executor: Sharing = field(default_factory=InProcess)
     """Has several workers only when the file is big and is being read on its own."""
     progress: Callable[[float], None] = _ignore
     """Takes the share of the file that has been read, from 0 to 1."""

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Times = NDArray[np.int64]
+_AT_ONCE = 1 << 15
+"""So many windows stay in the processor's cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,11 @@ class Intervals:
 
     def within(self, starts: ArrayLike, ends: ArrayLike) -> Times:
         """For each window, how much of the set lies in it. Windows may overlap."""
-        return np.maximum(self.before(ends) - self.before(starts), 0)
+        starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        if starts.ndim == 1 and starts.shape == ends.shape and len(starts) > _AT_ONCE:
+            parts = (slice(at, at + _AT_ONCE) for at in range(0, len(starts), _AT_ONCE))
+            return np.concatenate([self.within(starts[part], ends[part]) for part in parts])
+        return np.asarray(np.maximum(self.before(ends) - self.before(starts), 0))
 
     def pieces(self, starts: Times, ends: Times) -> tuple[Times, Times, Times]:
         """The set cut by windows that are not empty: each piece's window, start and end."""

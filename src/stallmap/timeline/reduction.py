@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import filled
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import occupancy, sites
 from stallmap.timeline.counts import count_links
@@ -21,6 +22,7 @@ _SCHEMAS = {
     "windows": pl.Schema({"device": pl.Int32(), "step": pl.Int64(), **_MEASURED}),
     "sites": pl.Schema({"device": pl.Int32(), **sites.SCHEMA}),
 }
+_EMPTY = {name: schema.to_frame() for name, schema in _SCHEMAS.items()}
 _DESCRIBED = ("op", "group_name", "group_ranks", "group_size", "bytes", "peer")
 
 
@@ -31,7 +33,7 @@ def reduce_rank(trace: Trace) -> Reduced:
     Each device, or the training thread without any, has `whole`, `windows` and `sites`.
     """
     rank = trace.memo(RankTimeline)
-    parts = {name: [pl.DataFrame(schema=schema)] for name, schema in _SCHEMAS.items()}
+    parts = {name: [empty] for name, empty in _EMPTY.items()}
     processors, places = dict(_processors(rank)), sites.Sites(rank.host)
     busy, computing, launches = Intervals.of(), Intervals.of(), launches_of(rank)
     for occupied in processors.values():
@@ -53,7 +55,7 @@ def reduce_rank(trace: Trace) -> Reduced:
         numbers = [None, *(rank.steps.number if rank.steps.marked else [None] * len(rank.start))]
         columns = {"step": numbers, "start_ns": start, **occupied.measure(start, end)}
         rows = pl.DataFrame({"device": [device] * len(start), **columns}, _SCHEMAS["windows"])
-        parts["whole"].append(rows.head(1).drop("step"))
+        parts["whole"].append(rows.head(1)[_SCHEMAS["whole"].names()])
         parts["windows"].append(rows.slice(1))
         parts["sites"].append(
             places.charge(occupied.starved(judged))
@@ -77,7 +79,7 @@ def _processors(rank: RankTimeline) -> Iterator[tuple[int | None, Occupancy]]:
     spans = rank.spans
     if not len(spans.work) and spans.on_host.any():
         yield None, occupancy.of_host(rank)
-    devices = spans.frame["device"].gather(spans.work).fill_null(NONE).to_numpy()
+    devices = filled(spans.frame["device"][spans.work], NONE)
     for device in np.unique(devices):
         own = devices == device
         yield int(device), occupancy.of_device(rank, spans.work[own], spans.calls[own])

@@ -64,7 +64,7 @@ class SpanArrays:
         return self.rows_of(self.frame["parent"])
 
     def of_kind(self, *kinds: str) -> Mask:
-        return reduce(np.logical_or, (self.kind == KINDS.index(kind) for kind in kinds))
+        return np.asarray(reduce(np.logical_or, (self.kind == KINDS.index(kind) for kind in kinds)))
 
     def of_category(self, *categories: str) -> Mask:
         return self._of("category").passing(categories.__contains__, self._categories)

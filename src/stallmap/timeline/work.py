@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from stallmap.model.columns import filled
 from stallmap.model.tables.spans import DOWNLOAD, UPLOAD
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
@@ -69,12 +70,15 @@ class Work:
     @cached_property
     def is_staged(self) -> Mask:
         """Whether it is a whole operation of a pipeline stage, such as a forward pass."""
-        return self.spans.frame["stage"].gather(self.rows).is_not_null().to_numpy()
+        return _is_staged(self.spans, self.rows)
 
     @cached_property
     def is_host_copy(self) -> Mask:
-        copies = self.named(lambda name: re.search(UPLOAD, name) or re.search(DOWNLOAD, name))
-        return np.asarray(copies & self.spans.of_kind("memory")[self.rows])
+        spans = self.spans
+        copies = spans.is_work & spans.of_kind("memory")
+        return spans.named(copies, lambda n: re.search(UPLOAD, n) or re.search(DOWNLOAD, n))[
+            self.rows
+        ]
 
     @cached_property
     def is_bulk_copy(self) -> Mask:
@@ -179,7 +183,7 @@ class Work:
 
     def _calls(self) -> Rows:
         spans = self.spans
-        calls = np.array(spans.rows_of(spans.frame["launch_id"].gather(self.rows)))
+        calls = spans.rows_of(spans.frame["launch_id"][self.rows])
         lost = np.flatnonzero(self.on_host & (calls == NONE))
         if not len(lost):
             return calls
@@ -196,6 +200,13 @@ class Work:
         return calls
 
 
+def _is_staged(spans: SpanArrays, rows: Rows) -> Mask:
+    stage = spans.frame["stage"]
+    if stage.null_count() == len(stage):
+        return np.zeros(len(rows), bool)
+    return stage[rows].is_not_null().to_numpy()
+
+
 def _fused(spans: SpanArrays, comms: Rows) -> tuple[Rows, Rows]:
     """Collectives by start, and the one that stands for each.
 
@@ -203,7 +214,7 @@ def _fused(spans: SpanArrays, comms: Rows) -> tuple[Rows, Rows]:
     work with two sets of peers.
     """
     comms = comms[np.lexsort((spans.end[comms], spans.start[comms]))]
-    staged = spans.frame["stage"].gather(comms).is_not_null().to_numpy()
+    staged = _is_staged(spans, comms)
     start, end = spans.start[comms], spans.end[comms]
     repeats = staged & (start == np.roll(start, 1)) & (end == np.roll(end, 1))
     return comms, comms[np.maximum.accumulate(np.where(repeats, 0, np.arange(len(comms))))]
@@ -211,7 +222,7 @@ def _fused(spans: SpanArrays, comms: Rows) -> tuple[Rows, Rows]:
 
 def _in_lane_order(spans: SpanArrays, rows: Rows) -> tuple[Rows, Mask]:
     """The rows in order, and which of them begin a lane."""
-    device = spans.frame["device"].gather(rows).fill_null(NONE).to_numpy().astype(np.int64)
+    device = filled(spans.frame["device"][rows], NONE).astype(np.int64)
     key = (device << 32) + spans.codes("lane")[rows]
     order = np.lexsort((spans.start[rows], key))
     rows, key = rows[order], key[order]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -182,7 +183,7 @@ class Builder:
             details.sizes[row] = max(NONE, args.bytes)
         elif args.step_num is not None:
             details.step_numbers[row] = max(0, _whole(args.step_num))
-        elif cat != "python_function" and _COLLECTIVE.search(event.name):
+        elif cat != "python_function" and _is_collective(event.name):
             if message := message_of(event.name, args):
                 details.messages[row] = message
         else:
@@ -199,6 +200,12 @@ class Builder:
             details.step_numbers[row] = max(0, _whole(args.step_num))
         if args.memcpy_details and (size := _SIZE.search(args.memcpy_details)):
             details.sizes[row] = _whole(size[1])
+
+
+@lru_cache(maxsize=4096)
+def _is_collective(name: str) -> bool:
+    """Each piece meets the same long names again."""
+    return bool(_COLLECTIVE.search(name))
 
 
 def _whole(value: int | str) -> int:

@@ -59,8 +59,9 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     whole = Process(root.rank, kept, tuple(details.allocations))
     merged = [] if places.is_xla else split(events, kept, signature, signatures, details.titles)
     readings = []
-    for process in merged or [whole]:
-        own = events if process.rows.all() else events.filter(process.rows)
+    parts = [(p, events if p.rows.all() else events.filter(p.rows)) for p in merged or [whole]]
+    del events, signature  # they would add to the peak of memory
+    for process, own in parts:
         reading = _reading(source, scan, options, own, process)
         facts = _Facts(
             producer="xla" if places.is_xla else "pytorch",

@@ -1,10 +1,12 @@
 """The rows of `collectives`: each communication span, with all that is known of its message."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import Texts
 from stallmap.model.tables import collectives
 from stallmap.readers.timeline.events import NONE, Events, Numbers
 from stallmap.readers.timeline.nesting import nearest
@@ -22,6 +24,7 @@ MESSAGE = pl.Schema(
     }
 )
 UNKNOWN = "unknown"
+_NO_MESSAGE = MESSAGE.to_frame().clear(1)
 
 # An operation comes before those whose names are part of its own.
 _OPS = {
@@ -46,6 +49,7 @@ _LABEL = re.compile(r"^(?:[nr]ccl:(?!:)|nccl[A-Z])")
 _MOST_SOURCES = 3
 
 
+@lru_cache(maxsize=4096)
 def op_of(name: str) -> str | None:
     """The operation that a kernel, a label or an argument names, such as `_allgather_base`."""
     function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
@@ -70,14 +74,13 @@ def table(
 
 
 def _ops(names: pl.Series) -> pl.Series:
-    names = names.cast(pl.String)
-    known = {name: op_of(name) for name in names.drop_nulls().unique()}
-    return names.replace_strict(known, default=None, return_dtype=pl.String)
+    distinct, position = Texts(names.cast(pl.Categorical)).dense()
+    return pl.Series([op_of(name or "") for name in distinct], dtype=pl.String)[position]
 
 
 def _with_labels(events: Events, messages: pl.DataFrame | None) -> pl.DataFrame:
     """The messages, with `event` as a sorted row, and one more for each label without any."""
-    frames = [pl.DataFrame(schema=MESSAGE)]
+    frames = [_NO_MESSAGE.head(0)]
     if messages is not None and messages.height:
         position = np.empty(len(events), np.int64)
         position[events.order] = np.arange(len(events))
@@ -93,15 +96,17 @@ def _described(
     events: Events, rows: Numbers, parent: Numbers, messages: pl.DataFrame
 ) -> pl.DataFrame:
     """Each field from the span itself, or else from the nearest range around its launch."""
-    entry = np.full(len(events) + 1, messages.height)
+    entry = np.full(len(events) + 1, messages.height, np.int32)
     entry[messages["event"].to_numpy()] = np.arange(messages.height)
     has_message = entry[:-1] < messages.height
-    fields = pl.concat([messages, messages.clear(1)]).drop("event")
-    sources = []
-    for _ in range(_MOST_SOURCES):
+    sources = np.empty((_MOST_SOURCES, len(rows)), np.int64)
+    for source in sources:
         rows = nearest(rows, has_message, parent)
-        sources.append(pl.lit(pl.Series(entry[rows])))
+        source[:] = entry[rows]
         rows = np.where(rows == NONE, NONE, parent[rows])
-    return fields.select(
-        pl.coalesce(pl.col(name).gather(source) for source in sources) for name in fields.columns
-    )
+    padded = pl.concat([messages, _NO_MESSAGE])
+    fields = padded[[name for name in padded.columns if name != "event"]]
+    known = fields.select(pl.all().is_not_null()).to_numpy()
+    # Where no source knows a field, the first gives its null.
+    first = np.take_along_axis(sources, known[sources].argmax(axis=0).T, axis=0)
+    return pl.DataFrame([field[own] for field, own in zip(fields, first, strict=True)])
