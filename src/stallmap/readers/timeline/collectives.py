@@ -104,7 +104,7 @@ def _described(
         rows = nearest(rows, has_message, parent)
         source[:] = entry[rows]
         rows = np.where(rows == NONE, NONE, parent[rows])
-    padded = pl.concat([messages, _NO_MESSAGE])
+    padded = pl.concat([messages, _NO_MESSAGE], how="vertical_relaxed")
     fields = padded[[name for name in padded.columns if name != "event"]]
     known = fields.select(pl.all().is_not_null()).to_numpy()
     # Where no source knows a field, the first gives its null.
