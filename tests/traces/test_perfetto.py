@@ -64,6 +64,17 @@ def test_spans_on_one_track_nest_or_are_apart(times):
         assert track != other or not start < later < start + length < later + its_length
 
 
+def test_a_logs_slices_are_named_by_operation(fixtures, tmp_path):
+    profile = stallmap.load(fixtures / "aicb" / "timed_log.csv")
+    write_perfetto(profile, tmp_path / "log.json")
+    slices = events_of((tmp_path / "log.json").read_text(), "X")
+    names = {event["args"]["id"]: event["name"] for event in slices}
+    calls = profile.collectives.join(profile.spans, left_on="span_id", right_on="id")
+    assert calls.height == profile.collectives.height
+    for span, op, place in calls.select("span_id", "op", "name").iter_rows():
+        assert names[span] == f"{op} ({place})"
+
+
 def test_an_input_without_spans_is_refused(cli, fixtures, tmp_path):
     done = cli(
         "export", fixtures / "nsys_stats" / "kernels.csv", "--to", "perfetto", "-o", "x.json"

@@ -12,7 +12,7 @@ import polars as pl
 from stallmap.io.atomic import atomic_file
 from stallmap.model.errors import UsageError
 from stallmap.model.profile import Profile, plain_text
-from stallmap.model.trace import Trace
+from stallmap.report.logged_names import with_logged_names
 from stallmap.report.tracks import on_tracks
 
 FORMAT_VERSION = 1
@@ -38,7 +38,11 @@ def write_perfetto(profile: Profile, path: str | os.PathLike[str]) -> None:
             owner = [part.run] * (len(origins) > 1) + [f"rank {part.rank}"] * (
                 part.rank is not None
             )
-            for events in _events(profile.trace(part), index, owner, origins[part.run], numbers):
+            trace = profile.trace(part)
+            spans = trace.spans
+            if profile.only(part.run).is_sequential:
+                spans = with_logged_names(spans, trace.collectives)
+            for events in _events(spans, trace.steps, index, owner, origins[part.run], numbers):
                 out.write(separator + events)
                 separator = b",\n"
         out.write(b"\n]}\n")
@@ -56,9 +60,14 @@ def _origins(profile: Profile) -> dict[str, int]:
 
 
 def _events(
-    trace: Trace, index: int, owner: list[str], origin: int, numbers: Iterator[int]
+    spans: pl.DataFrame,
+    steps: pl.DataFrame,
+    index: int,
+    owner: list[str],
+    origin: int,
+    numbers: Iterator[int],
 ) -> Iterator[bytes]:
-    spans = on_tracks(trace.spans.drop_nulls(["start_ns", "duration_ns"]))
+    spans = on_tracks(spans.drop_nulls(["start_ns", "duration_ns"]))
     if spans.is_empty():
         return
     keys = ["device", "lane", "track"]
@@ -79,7 +88,7 @@ def _events(
     links = links.join(calls, on="launch_id", suffix="_call", maintain_order="left")
     yield from _encoded(links, _arrow(index, "s", "_call") + ",\n" + _arrow(index, "f", ""))
     if not (spans["category"] == "step").any():
-        steps = trace.steps.drop_nulls(["step", "start_ns", "duration_ns"])
+        steps = steps.drop_nulls(["step", "start_ns", "duration_ns"])
         steps = steps.with_columns(pl.col("start_ns") - origin, pid=min(pids.values()))
         start, length = pl.col("start_ns"), pl.col("duration_ns")
         yield from _encoded(steps, _step_edge("b", start) + ",\n" + _step_edge("e", start + length))

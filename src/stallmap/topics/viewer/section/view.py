@@ -10,6 +10,7 @@ from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.model.trace import RankSpans
 from stallmap.report.kernel_names import brief_name
+from stallmap.report.logged_names import with_logged_names
 from stallmap.timeline.span_arrays import NONE, SpanArrays
 from stallmap.topics.viewer.analysis.bars import (
     STACK,
@@ -126,6 +127,8 @@ def _bars(
             collectives.select("op", "meeting", id="span_id"), "id", "left", maintain_order="left"
         )
     )
+    if run.is_sequential:
+        whole = with_logged_names(whole, collectives)
     bar_of = np.full(len(spans) + 1, NONE, np.int32)
     bar_of[rows] = places
 
@@ -177,8 +180,7 @@ def _label(
 ) -> tuple[str, str, str, str]:
     name = units.shorten(name or "unnamed", _LONGEST_NAME)
     category = units.shorten(category or "", 80)
-    if sequential:  # Such a log names a row by its place in the model, which many rows share.
-        what = op or category
-        return f"{what} ({name})" if what and what != name else name, "", "", op or ""
+    if sequential:
+        return name, "", "", op or ""
     brief = brief_name(name) if on_device else units.shorten(name, 120)
     return brief, name * (name != brief), category, ""
