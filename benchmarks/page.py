@@ -14,9 +14,20 @@ from benchmarks.harness import STALLMAP, Scoreboard, measure, workspace
 from benchmarks.traces.generate import write_rank
 
 RANK_BYTES = 400_000
-REPEATS = 3
+REPEATS = 5
 CANVAS = "#timeline .lanes canvas"
 _PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+_WATCH = """window.freezes = [];
+new PerformanceObserver((frames) => freezes.push(...frames.getEntries().map((one) => one.duration)))
+    .observe({ type: "long-animation-frame", buffered: true });"""
+_DRAWN = """async (chart) => {
+    do await new Promise(requestAnimationFrame); while (!chart.querySelector(".main-svg"));
+    await new Promise(requestAnimationFrame);
+}"""
+_WIDEN = """(canvas) => {
+    const press = (key) => canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    [..."s".repeat(40), "w"].forEach(press);
+}"""
 _PAN = """async (canvas, frames) => {
     const frame = () => new Promise(requestAnimationFrame);
     const [readout, seen, start] = [document.querySelector("#timeline output"), [], await frame()];
@@ -46,25 +57,51 @@ def pages(gigabytes: float, ranks: int) -> Iterator[tuple[str, Path]]:
 
 
 def opened(browser: Browser, path: Path) -> tuple[Page, float]:
-    """The page, and the seconds from opening it until its timeline has drawn a zoom."""
+    """The page, once its verdict is there, and the time at which it was asked for."""
     page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.add_init_script(_WATCH)
     start = time.perf_counter()
-    page.goto(f"{path.as_uri()}#timeline")
+    page.goto(path.as_uri())
+    page.wait_for_selector("h1")
+    return page, start
+
+
+def in_the_timeline(browser: Browser, path: Path) -> dict[str, float]:
+    """A user follows a link to the timeline, zooms, and pans at once, while the charts start."""
+    page, start = opened(browser, path)
+    page.locator("a[href='#timeline']").last.click()
     page.press(CANVAS, "w")
     page.evaluate(_PAINTED)
-    return page, time.perf_counter() - start
+    usable = time.perf_counter() - start
+    page.locator(CANVAS).evaluate(_WIDEN)
+    rate = page.locator(CANVAS).evaluate(_PAN, 120)
+    page.close()
+    return {"usable": usable, "rate": rate}
+
+
+def through_the_charts(browser: Browser, path: Path) -> dict[str, float]:
+    """A user goes straight to the first chart, and then to each of the others."""
+    page, start = opened(browser, path)
+    drawn = []
+    for chart in page.locator(".chart .drawing:visible").all():
+        chart.evaluate("chart => chart.scrollIntoView()")
+        chart.evaluate(_DRAWN)
+        drawn.append(time.perf_counter() - start)
+    freeze = page.evaluate("Math.max(0, ...freezes)") / 1000
+    page.close()
+    return {"chart": drawn[0], "freeze": freeze}
 
 
 def judge(board: Scoreboard, browser: Browser, name: str, path: Path) -> None:
+    visits = [
+        in_the_timeline(browser, path) | through_the_charts(browser, path) for _ in range(REPEATS)
+    ]
+    median = {key: statistics.median(visit[key] for visit in visits) for key in visits[0]}
     board.at_most(f"{name}, size", path.stat().st_size / 1e6, 15, " MB")
-    starts, rates = [], []
-    for _ in range(REPEATS):
-        page, seconds = opened(browser, path)
-        starts.append(seconds)
-        rates.append(page.locator(CANVAS).evaluate(_PAN, 120))
-        page.close()
-    board.at_most(f"{name}, usable after", statistics.median(starts), 2, " s")
-    board.at_least(f"{name}, panning", statistics.median(rates), 30, " frames/s")
+    board.at_most(f"{name}, usable after", median["usable"], 2, " s")
+    board.note(f"{name}, first chart after", f"{median['chart']:.2f} s")
+    board.at_most(f"{name}, longest freeze", median["freeze"], 0.5, " s")
+    board.at_least(f"{name}, panning", median["rate"], 30, " frames/s")
 
 
 def main() -> None:

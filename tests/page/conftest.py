@@ -14,3 +14,18 @@ def open_page(open_report, tmp_path):
         return open_report(tmp_path / "page.html", **context_options)
 
     return visit
+
+
+@pytest.fixture
+def touch(browser):
+    """Put fingers on a page, or move them."""
+    if browser.browser_type.name != "chromium":
+        pytest.skip("Playwright can send touches only to Chromium")
+    sessions = {}
+
+    def send(page, event, *fingers):
+        if page not in sessions:
+            sessions[page] = page.context.new_cdp_session(page)
+        sessions[page].send("Input.dispatchTouchEvent", {"type": event, "touchPoints": fingers})
+
+    return send

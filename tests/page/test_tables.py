@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import polars as pl
 from playwright.sync_api import expect
 
@@ -43,6 +45,14 @@ def test_a_search_and_a_sort_reach_rows_that_are_not_drawn(open_page):
     assert rows.locator("code").inner_text() == "void f<T4321>(int)"
 
 
+def test_a_rows_name_stays_in_sight_on_a_phone(open_page):
+    wide = replace(table("kernel"), columns=[COLUMNS[0], *COLUMNS[1:] * 12])
+    page = open_page([Section("a", "A", [wide])], viewport={"width": 390, "height": 800})
+    page.locator("td").last.scroll_into_view_if_needed()
+    expect(page.locator("td").nth(1)).not_to_be_in_viewport()
+    expect(page.locator("td").first).to_be_in_viewport(ratio=0.99)
+
+
 def test_long_tables_share_the_room_that_short_ones_leave():
     held = within_bounds([table("a", 9000), table("b", 30), table("c", 9000)], room=50_000)
     assert len(held[1]) == 30
@@ -73,19 +83,19 @@ def test_a_finding_that_no_figure_claims_lands_on_the_one_about_its_cause():
     assert outline.evidence(scaling) == ("a--thread-scaling", None)
 
 
-def test_a_swipe_over_a_chart_scrolls_and_one_point_is_no_chart(open_page):
+def test_a_swipe_over_a_chart_scrolls_and_one_point_is_no_chart(open_page, touch):
     blocks = [chart("Many", 1, 2, 3), chart("Lone", 1500), table("a", 30), table("b", 30)]
     phone = {"viewport": {"width": 390, "height": 600}, "has_touch": True, "is_mobile": True}
     page = open_page([Section("a", "A", blocks)], **phone)
     assert page.locator(".js-plotly-plot").count() == 1
-    assert page.get_by_text("Lone: ").inner_text().endswith("1.50 µs.")
+    assert (
+        page.get_by_text("Lone.").inner_text() == "Lone. There is only time, bar 0: 1.50 µs (time)."
+    )
     assert page.locator(".modebar-btn:visible").count() == 0
     box = page.locator(".js-plotly-plot").bounding_box()
-    session = page.context.new_cdp_session(page)
     for step in range(12):
         finger = {"x": box["x"] + 200, "y": box["y"] + 250 - 20 * step}
-        event = "touchMove" if step else "touchStart"
-        session.send("Input.dispatchTouchEvent", {"type": event, "touchPoints": [finger]})
+        touch(page, "touchMove" if step else "touchStart", finger)
     expect(page.locator("h2")).not_to_be_in_viewport()
 
 

@@ -95,7 +95,7 @@ def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_p
     assert page.get_by_label("Host lanes").is_checked()
 
 
-def test_a_tap_selects_and_a_pinch_zooms(open_page):
+def test_a_tap_selects_and_a_pinch_zooms(open_page, touch):
     rank = Rank().steps(0, 100_000).op("aten::mm", 10_000, 90_000)
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
     page = open_page(viewer.sections(profile_of(rank)), **phone)
@@ -103,10 +103,9 @@ def test_a_tap_selects_and_a_pinch_zooms(open_page):
     x, y = box["x"] + 220, box["y"] + 26
     page.touchscreen.tap(x, y)
     assert details(page)["title"] == "aten::mm"
-    session = page.context.new_cdp_session(page)
     for event, reach in (("touchStart", 20), ("touchMove", 50), ("touchMove", 80)):
         fingers = [{"x": x + side * reach, "y": y, "id": side + 1} for side in (-1, 1)]
-        session.send("Input.dispatchTouchEvent", {"type": event, "touchPoints": fingers})
+        touch(page, event, *fingers)
     expect(page.locator("output")).to_contain_text("25.00 µs shown")
 
 

@@ -69,6 +69,8 @@ def scale(axis: Axis, values: Sequence[Any], *, upright: bool = False) -> Scaled
         return ScaledAxis(layout | _log_ticks(axis.unit, min(positive), max(positive)))
     if axis.unit in ("id", "count") and known and max(known) - min(known) < _MOST_TICKS:
         layout["dtick"] = 1
+    if not any(known):  # A line along 0 would get an axis from −1 to 1.
+        layout["range"] = [-0.04, 1]
     if axis.unit == "id":
         layout["tickformat"] = "d"
     if axis.unit not in _SCALES:

@@ -94,6 +94,7 @@ class Series:
     style: Literal["bar", "line", "points", "line+points", "step", "area", "dashed", "cross"] = (
         "bar"
     )
+    """A `step` and an `area` hold each value until the next."""
     colour: str | None = None
     """The thing that it stands for, if not `name`. One thing has one colour in a whole report."""
     hover: Values | None = None
@@ -103,6 +104,8 @@ class Series:
     size: Values | None = None
     """A weight for each point, shown as its area."""
     in_legend: bool = True
+    is_mark: bool = False
+    """It marks places along x, so its height is no reading, and a tooltip does not give it."""
 
 
 @dataclass(frozen=True)

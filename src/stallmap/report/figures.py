@@ -20,11 +20,11 @@ _STYLES: dict[str, Figure] = {
     "points": {"mode": "markers"},
     "line+points": {"mode": "lines+markers"},
     "step": {"mode": "lines", "line": {"shape": "hv"}},
-    "area": {"mode": "lines", "fill": "tozeroy"},
+    "area": {"mode": "lines", "fill": "tozeroy", "line": {"shape": "hv", "width": 1}},
     "dashed": {"mode": "lines", "line": {"dash": "dash", "width": 1.5}},
     "cross": {"mode": "markers", "marker": {"symbol": "x"}},
 }
-_HEAT = [[0, "#dce9f7"], [0.5, "#f0b45c"], [1, "#c8372f"]]
+_HEAT = [[0, "rgba(110, 160, 225, 0.22)"], [0.5, "#f0b45c"], [1, "#c8372f"]]
 _LEAST_RANGE = 0.15
 """Of the largest value. Stretched over the whole scale, noise would look like an outlier."""
 _HEIGHT = 320
@@ -54,22 +54,36 @@ def chart_figure(chart: Chart, palette: Palette) -> Figure:
 
 
 def readings(figure: Chart | Heatmap, most: int) -> list[str]:
-    """Its first points, in words."""
+    """Its first points, each as a sentence."""
     if isinstance(figure, Heatmap):
         found = (
-            f"{figure.y_label} {row}, {figure.x_label} {column}, {_reading(figure.z, value)}"
+            _sentence(
+                figure.title,
+                [f"{figure.y_label} {row}".strip(), f"{figure.x_label} {column}".strip()],
+                [(figure.z, value)],
+            )
             for row, values in zip(figure.rows, figure.values, strict=True)
             for column, value in zip(figure.columns, values, strict=True)
             if value is not None
         )
     else:
         found = (
-            "; ".join(dict.fromkeys([series.name, _reading(figure.x, x), _reading(figure.y, y)]))
+            _sentence(figure.title, [series.name], [(figure.x, x), (figure.y, y)])
             for series in figure.series
             for x, y in zip(series.x, series.y, strict=True)
             if x is not None and y is not None
         )
-    return [reading.strip() for reading in islice(found, most)]
+    return list(islice(found, most))
+
+
+def _sentence(title: str, names: list[str], values: list[tuple[Axis, object]]) -> str:
+    names = [*names, *(str(value) for axis, value in values if axis.unit == "text")]
+    measures = ", ".join(
+        f"{units.show(value, axis.unit)}" + f" ({axis.label.lower()})" * bool(axis.label)
+        for axis, value in values
+        if axis.unit != "text"
+    )
+    return f"{title}. There is only {', '.join(dict.fromkeys(names))}: {measures}."
 
 
 def heatmap_figure(heatmap: Heatmap) -> Figure:
@@ -113,7 +127,12 @@ def _trace(chart: Chart, series: Series, x: ScaledAxis, y: ScaledAxis, palette: 
         "x": x.place(xs),
         "y": y.place(ys),
         "hovertext": [
-            _tooltip(series.name, _reading(chart.x, a), _reading(chart.y, b), str(text or ""))
+            _tooltip(
+                series.name,
+                _reading(chart.x, a),
+                "" if series.is_mark else _reading(chart.y, b),
+                str(text or ""),
+            )
             for a, b, text in zip(xs, ys, more, strict=True)
         ],
         "hoverinfo": "text",
@@ -127,7 +146,8 @@ def _trace(chart: Chart, series: Series, x: ScaledAxis, y: ScaledAxis, palette: 
     if series.style == "area" and chart.stacked:
         trace |= {"stackgroup": "all", "fill": "tonexty"}
     if series.size is not None:
-        trace["marker"] |= {"size": _diameters(chart, series.size), "opacity": 0.75}
+        sizes = _diameters(chart, series.size)
+        trace["marker"] |= {"size": sizes, "opacity": 0.7, "line": {"width": 0}}
     if series.error is not None:
         key, along = ("error_x", x) if chart.horizontal else ("error_y", y)
         trace[key] = {"array": along.place(_list(series.error)), "thickness": 1, "width": 2}

@@ -1,6 +1,5 @@
 """A page as one HTML file that needs no network."""
 
-import importlib.util
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from stallmap.model import units
 from stallmap.model.finding import Finding
 from stallmap.report import cells, figures
 from stallmap.report.blocks import Chart, Heatmap, Section, Table, Widget
+from stallmap.report.chart_library import chart_library
 from stallmap.report.inputs import inputs_section
 from stallmap.report.jsonout import to_json
 from stallmap.report.outline import Outline, Placed
@@ -49,7 +49,7 @@ def render_html(page: Page, *, light: bool = False) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"counted": units.counted, "prose": _prose}
+    environment.filters |= {"counted": units.counted, "listed": units.listed, "prose": _prose}
     environment.globals["tables"] = tables
     content = {"drawings": drawn.items, "tables": tables, "colours": drawn.palette.colours}
     own = ("report.js", "table.js", "sketch.js" if light else "chart.js")
@@ -62,7 +62,7 @@ def render_html(page: Page, *, light: bool = False) -> str:
         most_listed=_MOST_LISTED,
         styles=_inline(scripts, "css"),
         scripts=_inline(scripts, "js"),
-        plotly=Markup(_plotly() if drawn.has_charts and not light else ""),
+        plotly=Markup(chart_library() if drawn.has_charts and not light else ""),
         # Without "<", nothing in the data can end its script element or open a comment.
         data=Markup(to_json(content, pretty=False).replace("<", "\\u003c")),
     )
@@ -139,10 +139,3 @@ def _finding(outline: Outline, finding: Finding) -> dict[str, Any]:
 def _inline(scripts: Sequence[Path], extension: str) -> Markup:
     files = (script.with_suffix(f".{extension}") for script in dict.fromkeys(scripts))
     return Markup("\n".join(file.read_text(encoding="utf-8") for file in files if file.exists()))
-
-
-def _plotly() -> str:
-    spec = importlib.util.find_spec("plotly")
-    assert spec is not None
-    assert spec.origin is not None
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

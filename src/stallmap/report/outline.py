@@ -3,15 +3,28 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 from stallmap.model.finding import Finding
-from stallmap.report.blocks import Block, Chart, Figure, Heatmap, Section, Table, Text, Widget
+from stallmap.report.blocks import (
+    Block,
+    Chart,
+    Column,
+    Figure,
+    Heatmap,
+    Section,
+    Table,
+    Text,
+    Widget,
+)
+from stallmap.report.columns import filled
 from stallmap.report.figures import readings
 
 LEADING = 4
 """A section's figures after this many are folded, unless a finding links to them."""
 _SEARCHED_ROWS = 200
+_NAMING_COLUMNS = 3
 _LEAST_NAME = 4
 
 
@@ -73,11 +86,15 @@ class Outline:
             return None, None
         quoted = " | ".join(re.findall(r'"([^"]+)"', " ".join(finding.evidence)))
         for name in (finding.cause, finding.kind):
-            for part in self._of_run(finding.run):
-                claim = name if part is home else f"{finding.section}/{name}"
-                for placed in part.figures:
-                    if isinstance(placed.block, Figure) and claim in placed.block.evidence_for:
-                        return placed.anchor, _row_in(placed.block, f"{finding.title} | {quoted}")
+            claiming = [
+                (placed.anchor, _row_in(placed.block, f"{finding.title} | {quoted}"))
+                for part in self._of_run(finding.run)
+                for placed in part.figures
+                if (name if part is home else f"{finding.section}/{name}")
+                in cast(Figure, placed.block).evidence_for
+            ]
+            if claiming:
+                return next((found for found in claiming if found[1] is not None), claiming[0])
         for words in (quoted, finding.title):
             for placed in home.figures:
                 if (row := _row_in(placed.block, words)) is not None:
@@ -85,34 +102,40 @@ class Outline:
         stems = (f"-{stem}" for stem in re.findall(r"([a-z]{5})[a-z]*", finding.cause))
         anchors = [placed.anchor or "" for placed in home.figures]
         about = (anchor for stem in stems for anchor in anchors if stem in anchor)
-        return next(about, next(iter(anchors), home.anchor)), None
+        return next(about, next(iter(anchors), None)), None
 
 
 def _row_in(block: Block, words: str) -> int | None:
-    """The row of a table whose name is the longest that occurs in the words."""
-    if not isinstance(block, Table) or not block.columns or not words:
+    """The row of a table of whose names, in its leading columns, the most occurs in the words."""
+    if not isinstance(block, Table) or not words:
         return None
-    first = block.columns[0]
-    names = block.frame[first.key].head(_SEARCHED_ROWS).to_list()
-    if first.unit == "id":
-        names = [f"{first.label} {name}" for name in names]
+    naming = [column for column in block.columns[:_NAMING_COLUMNS] if column.unit in ("text", "id")]
     words = words.lower()
-    found = [
-        (len(name), -row)
-        for row, name in enumerate(names)
-        if isinstance(name, str) and len(name) >= _LEAST_NAME and name.lower() in words
-        if re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", words)
+
+    def named(value: object, column: Column) -> int:
+        name = (f"{column.label} {value}" if column.unit == "id" else str(value or "")).lower()
+        parts = name.split(", ")
+        occurs = all(
+            part in words and re.search(rf"(?<!\w){re.escape(part)}(?!\w)", words) for part in parts
+        )
+        return len(name) if occurs and (len(name) >= _LEAST_NAME or f"'{name}'" in words) else 0
+
+    scores = [
+        sum(named(row[column.key], column) for column in naming)
+        for row in block.frame.head(_SEARCHED_ROWS).iter_rows(named=True)
     ]
-    return -max(found)[1] if found else None
+    return scores.index(max(scores)) if any(scores) else None
 
 
 def _worth_showing(blocks: Sequence[Block]) -> Iterator[Block]:
-    """An empty figure is left out, and a chart of one point becomes a line of text."""
+    """An empty figure or column is left out, and a chart of one point becomes a line of text."""
     for block in blocks:
         if isinstance(block, Chart | Heatmap) and len(points := readings(block, 2)) < 2:
-            yield from (Text(f"{block.title}: {point}.") for point in points)
-        elif not (isinstance(block, Table) and block.frame.is_empty()):
+            yield from map(Text, points)
+        elif not isinstance(block, Table):
             yield block
+        elif columns := filled(block.frame, block.columns):
+            yield replace(block, columns=columns)
 
 
 def _fold(part: Part, linked: set[str | None]) -> None:

@@ -18,6 +18,7 @@ _PREDICTIONS = (
     Column("strategy", "Strategy"),
     Column("compression", "Compression"),
     Column("threads", "Workers", "id"),
+    Column("shards", "Shards", "count"),
     Column("cache", "Cache"),
     Column("predicted_sps", "Predicted", "/s"),
     Column("measured_sps", "Measured", "/s"),
@@ -26,11 +27,14 @@ _PREDICTIONS = (
 
 def measurements(steps: pl.DataFrame, predictions: pl.DataFrame) -> Section:
     errors = predictions["error"].drop_nulls().abs()
-    note = "Each split's best prediction. Only those with a measured figure were run."
+    note = "Each split's best prediction, and every setting that was run."
+    note += " The quick search runs only the likeliest that keep to the limits."
     if len(errors):
         median = units.share(errors.to_frame().median().item())
         note += f" Median error over the {len(errors):,} that were run: {median}."
-    best = predictions.unique("strategy", keep="first", maintain_order=True)
+    best = predictions.filter(
+        pl.col("strategy").is_first_distinct() | pl.col("measured_sps").is_not_null()
+    )
     return Section(
         "steps",
         "Steps",

@@ -1,18 +1,39 @@
 const keepFromPlotly = (event) => event.stopPropagation();
 
-/** Breaks at a space where one is near, and never inside an entity, which would show its code. */
+/** Breaks between words where that is near, and never inside an entity, which would show its code. */
 function inTwoLines(label) {
   const letters = label.match(/&[^;]+;|[^&]/gsu) ?? [];
   if (letters.length <= 20 || label.includes("<br>")) return label;
-  const space = letters.lastIndexOf(" ", 20);
-  const at = space > 0 && letters.length - space <= 21 ? space : 18;
-  return `${letters.slice(0, at).join("")}<br>${letters.slice(at).join("").trim()}`;
+  const after = letters.slice(0, 21).findLastIndex((letter) => " _:.".includes(letter)) + 1;
+  const at = after > 4 && letters.length - after <= 22 ? after : Math.ceil(letters.length / 2);
+  return `${letters.slice(0, at).join("").trim()}<br>${letters.slice(at).join("").trim()}`;
 }
 
-// Draws a figure with Plotly, which is compiled only when the first chart needs it.
+/** From a blob and with this hint, a browser compiles a script without holding up the page. */
+async function runInBackground(source) {
+  const src = URL.createObjectURL(new Blob(["//# allFunctionsCalledOnLoad\n", source], { type: "text/javascript;charset=utf-8" }));
+  const run = (properties, ...text) => document.body.append(stallmap.element("script", properties, ...text));
+  // A notebook's own policy can forbid a blob.
+  await new Promise((onload, onerror) => run({ src, onload, onerror })).catch(() => run({}, source));
+  URL.revokeObjectURL(src);
+}
+
+/** Starts Plotly once, with the kinds of chart that figures.py writes. */
+function startPlotly() {
+  return startPlotly.done ??= runInBackground(document.getElementById("stallmap-plotly").textContent).then(async () => {
+    const wanted = new Set(["bar", "heatmap"]);
+    while (wanted.size && Plotly.unstarted?.length) {
+      await new Promise((resume) => setTimeout(resume));
+      const kind = Plotly.unstarted.shift()();
+      if (wanted.delete(kind.name)) Plotly.register(kind);
+    }
+  });
+}
+if (document.getElementById("stallmap-plotly")) addEventListener("load", startPlotly);
+
 async function drawChart(target, { data, layout }) {
-  const { element, ink } = stallmap;
-  if (!window.Plotly) document.body.append(element("script", {}, document.getElementById("stallmap-plotly").textContent));
+  const { ink } = stallmap;
+  await startPlotly();
   const [text, muted, line, card] = ["text", "muted", "line", "card"].map(ink);
   const narrow = target.clientWidth < 480;
   // A finger on a chart scrolls the page, and a tap shows a point's values.
@@ -24,8 +45,11 @@ async function drawChart(target, { data, layout }) {
   });
   const yaxis = axis(layout.yaxis);
   if (narrow && yaxis.ticktext) yaxis.ticktext = yaxis.ticktext.map(inTwoLines);
+  const wrapped = yaxis.ticktext?.some((label) => label.includes("<br>"));
+  const height = Math.max(layout.height, wrapped ? 120 + 27 * yaxis.ticktext.length : 0);
   await Plotly.react(target, data, {
     ...layout,
+    height,
     xaxis: axis(layout.xaxis),
     yaxis,
     dragmode: touch ? false : "zoom",
@@ -45,5 +69,5 @@ async function drawChart(target, { data, layout }) {
   });
   // A legend that wraps gets room of its own, and takes none from the plot.
   const legend = target.querySelector(".legend .bg")?.getBBox().height ?? 0;
-  if (legend > 36) await Plotly.relayout(target, { height: layout.height + legend - 28 });
+  if (legend > 36) await Plotly.relayout(target, { height: height + legend - 28 });
 }

@@ -23,9 +23,10 @@ const stallmap = (() => {
     return color;
   }
 
+  const twoPlaces = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
   function duration(ns) {
     const [scale, unit] = [[1e10, "s"], [1e6, "ms"], [1e3, "µs"]].find(([from]) => Math.abs(ns) >= from) ?? [];
-    return unit ? `${(ns / Math.min(scale, 1e9)).toFixed(2)} ${unit}` : `${Math.round(ns)} ns`;
+    return unit ? `${twoPlaces.format(ns / Math.min(scale, 1e9))} ${unit}` : `${Math.round(ns)} ns`;
   }
 
   /** At most `most` characters, with both ends kept. */
@@ -90,15 +91,15 @@ const stallmap = (() => {
   }
 
   function start() {
-    // A chart holds up the page while it is drawn, so only those well in view are, one at a time.
+    // A chart holds up the page while it is drawn, so only those in view are, one at a time.
     const near = new Set();
     let queue = Promise.resolve();
-    const observer = new IntersectionObserver((entries) => entries.forEach(({ target, intersectionRatio }) => {
-      if (intersectionRatio < 0.35) return near.delete(target);
+    const observer = new IntersectionObserver((entries) => entries.forEach(({ target, isIntersecting }) => {
+      if (!isIntersecting) return near.delete(target);
       near.add(target);
       queue = queue.then(() => new Promise((resume) => setTimeout(resume, 20)))
         .then(() => near.has(target) && draw(target)).catch(reportError);
-    }), { threshold: 0.35 });
+    }));
     for (const figure of document.querySelectorAll("[data-table]")) {
       liveTables.set(figure, liveTable(figure, tables[figure.dataset.table]));
     }

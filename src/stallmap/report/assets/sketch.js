@@ -27,7 +27,7 @@ async function drawChart(target, { data, layout }) {
       const value = trace[along][index];
       if (at === null || value === null) return [];
       const piled = trace.stackgroup || (trace.type === "bar" && stackedBars);
-      const pile = `${at} ${value < 0}`;
+      const pile = trace.stackgroup ? index : `${at} ${value < 0}`;
       const base = piled ? piles.get(pile) ?? 0 : 0;
       if (piled) piles.set(pile, base + value);
       const error = trace[`error_${along}`]?.array?.[index] ?? 0;
@@ -85,9 +85,11 @@ async function drawChart(target, { data, layout }) {
     const [slots, slot] = stackedBars ? [1, 0] : [bars.length, bars.indexOf(trace)];
     if (trace.mode?.includes("lines") && own.length) {
       const step = trace.line?.shape === "hv";
-      const d = own.map(({ at, top }, index) => (([a, b]) => (!index ? `M${a},${b}` : step ? `H${a}V${b}` : `L${a},${b}`))(pixel(at, top))).join("");
+      // A missing point breaks the line.
+      const d = own.map(({ at, top, index }, place) => (([a, b]) =>
+        (own[place - 1]?.index !== index - 1 ? `M${a},${b}` : step ? `H${a}V${b}` : `L${a},${b}`))(pixel(at, top))).join("");
       add("path", { d, fill: "none", stroke: colour, "stroke-width": 2, "stroke-dasharray": trace.line?.dash ? "5 4" : "none" });
-      if (trace.fill) add("path", { d: d + own.map(({ at, base }) => `L${pixel(at, base)}`).reverse().join(""), fill: colour, opacity: 0.4 });
+      if (trace.fill) add("path", { d: d + own.map(({ at, base }) => `V${y(base)}H${x(at)}`).reverse().join(""), fill: colour, opacity: 0.4 });
     }
     for (const point of own) {
       const { base, top, error, index } = point;

@@ -16,9 +16,9 @@ function liveTable(figure, rows) {
 
   function cellOf(cell, column) {
     const [text, whole] = [shownOf(cell), extraOf(cell, "string")];
-    const made = element("td", { className: numeric[column] ? "n" : text.length > 40 || whole ? "long" : "" }, text);
+    const made = element("td", { className: numeric[column] ? "n" : text.length > 24 ? "long" : "short" }, text);
     if (whole) {
-      const toggle = element("button", { type: "button", className: "link", ariaExpanded: "false", title: "Show it whole" }, "more");
+      const toggle = element("button", { type: "button", className: "link unfold", ariaExpanded: "false", title: "Show it whole" }, "more");
       toggle.onclick = () => {
         const open = made.querySelector("code");
         if (open) open.remove(); else made.append(element("code", {}, whole));

@@ -98,7 +98,9 @@ def _drawing(hang: Hang) -> Widget:
     note = "An arrow leads from ranks that wait to those that they wait for."
     cut = f" It leaves out {units.counted(left, 'call')} further from the cause." * bool(left)
     script = Path(__file__).with_name("waits.js")
-    return Widget("The waits", script, {"boxes": shown}, note + cut, ("outlier",))
+    return Widget(
+        "The waits", script, {"boxes": shown}, note + cut, ("outlier",), evidence_for=("hang",)
+    )
 
 
 def _waits_table(hang: Hang, guilty: tuple[int, ...]) -> Table:
@@ -108,7 +110,10 @@ def _waits_table(hang: Hang, guilty: tuple[int, ...]) -> Table:
     rows = [row for index in nearest for row in _rows(hang.waits[index])]
     frame = pl.DataFrame(rows, dict.fromkeys(labels, pl.String), orient="row")
     columns = [Column(label, label) for label in labels]
-    return Table("Unfinished calls", frame, columns, "Those nearest to the cause come first.")
+    note, claims = "Those nearest to the cause come first.", ("op", "size", "dtype")
+    return Table(
+        "Unfinished calls", frame, columns, note, evidence_for=[f"{c}_mismatch" for c in claims]
+    )
 
 
 def _rows(wait: Wait) -> Iterator[tuple[str | None, ...]]:
@@ -130,4 +135,9 @@ def _stacks_table(hang: Hang) -> Table:
         (named(ranks), *places) for places, ranks in sorted(alike.items(), key=lambda p: len(p[1]))
     ]
     frame = pl.DataFrame(rows, dict.fromkeys(labels, pl.String), orient="row")
-    return Table("Where each rank is", frame, [Column(label, label) for label in labels])
+    return Table(
+        "Where each rank is",
+        frame,
+        [Column(label, label) for label in labels],
+        evidence_for=("stalled",),
+    )

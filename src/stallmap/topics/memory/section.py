@@ -73,7 +73,8 @@ def _failures(failed: list[Failure]) -> Table:
     columns = [Column("rank", "Rank", "id"), Column("device", "GPU", "id")]
     columns += [Column(key, label, "bytes") for key, label in sizes.items()]
     rows = {c.key: pl.Series([getattr(f, c.key) for f in failed], dtype=pl.Int64) for c in columns}
-    return Table("Failed allocations", pl.DataFrame(rows), columns)
+    claims = ("fragmentation", "outside_memory", "full")
+    return Table("Failed allocations", pl.DataFrame(rows), columns, evidence_for=claims)
 
 
 def _overview(devices: list[Usage]) -> Table:
@@ -94,6 +95,8 @@ def _overview(devices: list[Usage]) -> Table:
 def _detail(usage: Usage) -> Iterator[Block]:
     yield Text(f"{usage.label.capitalize()}, from {os.path.basename(usage.source)}:")
     yield Stats(list(_stats(usage)))
+    if usage.blocks is None and usage.end_state()["reserved_bytes"] is None:
+        yield Text("What was allocated before the trace began is not counted.", "note")
     if usage.peak:
         yield _over_time(usage)
     else:
@@ -118,7 +121,16 @@ def _detail(usage: Usage) -> Iterator[Block]:
         note = "The backward pass, and what is older than the history, have no Python line."
         note = _OF_TRACES if usage.blocks is None else note
         rows = sites.with_columns(where=pl.Series(where), site=pl.when(elsewhere).then("site"))
-        yield Table(f"Alive at the {moment}, by line", rows, columns, note, 5, 40, in_summary=True)
+        yield Table(
+            f"Alive at the {moment}, by line",
+            rows,
+            columns,
+            note,
+            5,
+            40,
+            in_summary=True,
+            evidence_for=("leak",),
+        )
 
 
 def _stats(usage: Usage) -> Iterator[Stat]:
@@ -141,7 +153,11 @@ def _over_time(usage: Usage) -> Chart:
     extremes = usage.events.group_by(stretch).agg(
         low=event.get(live.arg_min()), high=event.get(live.arg_max())
     )
-    at = np.unique([0, *extremes["low"], *extremes["high"], usage.events.height - 1])
+    # A level is drawn until the next point, so one that lasts long must have points of its own.
+    lasting = usage.events.top_k(_MOST_STRETCHES, by=pl.col("time_ns").diff().shift(-1))["event"]
+    last = usage.events.height - 1
+    ends = (lasting + 1).clip(upper_bound=last)
+    at = np.unique([0, *extremes["low"], *extremes["high"], *lasting, *ends, last])
     points = usage.events[at]
     timed = not points["time_ns"].null_count()
     x = points["time_ns"] - points["time_ns"][0] if timed else points["event"]
@@ -166,7 +182,7 @@ def _over_time(usage: Usage) -> Chart:
                 series[0],
                 name="reserved",
                 y=points["reserved_bytes"],
-                style="dashed",
+                style="step",
                 colour="host",
             )
         )
@@ -179,4 +195,5 @@ def _over_time(usage: Usage) -> Chart:
         stacked=True,
         note="Each stretch of events is drawn by its lowest and highest point." * thinned,
         wide=True,
+        evidence_for=("leak", "churn"),
     )

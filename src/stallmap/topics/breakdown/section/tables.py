@@ -11,6 +11,7 @@ from stallmap.topics.breakdown.section.charts import MOST_PROCESSORS
 from stallmap.topics.breakdown.section.labels import noun, period, processor_name
 
 _MOST_ROWS = 20
+_LEAST_SHARE = 0.0005
 _LABELS = {
     "compute_ns": "Compute",
     "comm_ns": "Communication",
@@ -20,7 +21,11 @@ _LABELS = {
     "idle_input_ns": "of which input",
 }
 _SITES = {
-    "operator": ("Idle time by operator or range", "Innermost operator, call or range", ()),
+    "operator": (
+        "Idle time by operator or range",
+        "Innermost operator, call or range",
+        ("replay/startup",),
+    ),
     "line": (
         "Idle time by source line",
         "Innermost function of your own code",
@@ -32,15 +37,15 @@ _SITES = {
 def sites(summary: Summary) -> Iterator[Table]:
     for site, (title, label, claims) in _SITES.items():
         share = pl.col("idle_ns") / summary.step_ns
-        rows = summary.sites.filter(site=site).with_columns(share=share).filter(share >= 0.0005)
-        if rows.height:
+        rows = summary.sites.filter(site=site).with_columns(share=share)
+        if (rows := rows.filter(share >= _LEAST_SHARE)).height:
             columns = [
                 Column("name", label),
                 Column("idle_ns", "Idle a step" if summary.steps else "Idle", "ns"),
                 Column("share", f"Of the {period(summary)}", "share"),
             ]
             idling = "it computed nothing" if summary.on_host else "nothing ran or was queued"
-            note = f"Where the host was while {idling}."
+            note = f"Where the host was while {idling}. Under {_LEAST_SHARE:.2%} is left out."
             yield Table(title, rows, columns, note, evidence_for=claims)
 
 

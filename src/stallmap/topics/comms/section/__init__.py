@@ -27,7 +27,7 @@ def _section(run: Profile) -> Section:
             charts.bandwidth(result),
             charts.time_against_size(result),
             tables.by_size(result, sweep=True),
-            tables.fits(result),
+            tables.fits(result, sweep=True),
             *tables.disagreements(result),
         ]
         return Section("comms", "Communication", blocks)
@@ -47,6 +47,7 @@ def _section(run: Profile) -> Section:
         *charts.balance(result),
         tables.by_size(result),
         tables.fits(result),
+        *([tables.small_messages(result)] if own_steps else ()),
         tables.stalls(result),
         *([tables.step_statistics(times)] if times else ()),
         tables.steps(result),

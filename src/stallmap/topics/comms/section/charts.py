@@ -99,7 +99,9 @@ def bandwidth(result: Communication) -> Chart:
         names = units.listed(dict.fromkeys(map(_name, unknown.to_dicts())), 3)
         note += f" Left out, without a known group size or bus factor: {names}."
     y = Axis(f"Median {kind} bandwidth", "bytes/s")
-    return Chart("Bandwidth against size", series, _SIZE, y, note=note.strip())
+    return Chart(
+        "Bandwidth against size", series, _SIZE, y, note=note.strip(), evidence_for=("slow_link",)
+    )
 
 
 def time_against_size(result: Communication) -> Chart:
@@ -113,7 +115,8 @@ def balance(result: Communication) -> Iterator[Chart]:
     if result.steps["comm_ns"].is_null().all():
         return
     warmup = result.step_times.warmup_steps if result.step_times else ()
-    yield _stack("step", result.steps, ["step"], warmup)
+    if result.steps["step"].n_unique() > 1:
+        yield _stack("step", result.steps, ["step"], warmup)
     if result.iterations.height > result.steps.height:
         yield _stack("iteration", result.iterations, ["step", "iteration"], warmup)
 

@@ -25,6 +25,11 @@ _COLUMNS: dict[str, tuple[str, Unit]] = {
     "group_size_inferred": ("Ranks inferred", "text"),
     "bytes": ("Size", "bytes"),
     "calls": ("Calls", "count"),
+    "calls_a_step": ("Calls a step", "number"),
+    "placement": ("Buffers", "text"),
+    "max_bytes": ("Largest", "bytes"),
+    "saving_ns": ("Fusing saves", "ns"),
+    "steady_ns": ("In a steady step", "ns"),
     "total_bytes": ("Bytes", "bytes"),
     "total_ns": ("Total time", "ns"),
     "time_share": ("Share of time", "share"),
@@ -62,27 +67,52 @@ def _table(title: str, frame: pl.DataFrame, keys: str, **settings: Any) -> Table
 
 
 def by_operation(result: Communication) -> Table:
-    ranks = result.totals.ranks
+    ranks, rows, times = result.totals.ranks, result.by_operation, result.step_times
+    notes = [f"Summed over {ranks:,} ranks, which run side by side."] * (ranks > 1)
+    keys = "op group_name calls total_bytes byte_share total_ns time_share"
+    if times and times.warmup_steps:
+        notes.append("Totals include warm-up, and a steady step does not.")
+        steady = times.steps.filter(~pl.col("warmup"))["step"]
+        each = (
+            result.by_step.filter(pl.col("step").is_in(steady.implode()))
+            .group_by("op", "group_name")
+            .agg(steady_ns=pl.sum("total_ns") / len(steady))
+        )
+        rows = rows.join(
+            each, ("op", "group_name"), "left", nulls_equal=True, maintain_order="left"
+        )
+        keys += " steady_ns"
     return _table(
         "By operation and group",
-        result.by_operation,
-        "op group_name calls total_bytes byte_share total_ns time_share",
-        note=f"Summed over {ranks:,} ranks, which run side by side." if ranks > 1 else "",
+        rows,
+        keys,
+        note=" ".join(notes),
         in_summary=True,
         terminal_rows=8,
+        evidence_for=("exposed",),
+    )
+
+
+def small_messages(result: Communication) -> Table:
+    return _table(
+        "Small collectives",
+        result.latency_bound.rename({"calls": "calls_a_step"}),
+        "op group_name calls_a_step max_bytes latency_ns saving_ns",
+        note="Those whose time is mostly latency. Fusing sends a row's calls as one message.",
+        terminal_rows=0,
+        evidence_for=("small_messages",),
     )
 
 
 def by_size(result: Communication, *, sweep: bool = False) -> Table:
-    title = "By operation, group and size"
     if sweep:
         rows = result.by_size.sort("group_name", "bytes", descending=True)
-        keys = "op group_name bytes median_ns median_algbw median_busbw"
-        return _table(title, rows, keys, terminal_rows=80)
+        keys = "op placement bytes median_ns median_algbw median_busbw"
+        return _table("By size", rows.with_columns(placement="group_name"), keys, terminal_rows=80)
     inferred = result.by_size.filter("group_size_inferred")["group_name"].drop_nulls().unique()
     note = f"Some rows of {', '.join(inferred.sort())} take their group's size from the others."
     return _table(
-        title,
+        "By operation, group and size",
         result.by_size,
         "op group_name group_size bytes calls median_ns mean_ns p90_ns p99_ns "
         "median_algbw median_busbw mean_busbw",
@@ -91,11 +121,12 @@ def by_size(result: Communication, *, sweep: bool = False) -> Table:
     )
 
 
-def fits(result: Communication) -> Table:
+def fits(result: Communication, *, sweep: bool = False) -> Table:
+    group = "placement" if sweep else "group_name"
     return _table(
         "Latency and bandwidth",
-        result.fits,
-        "op group_name group_size sizes latency_ns algbw busbw error",
+        result.fits.with_columns(placement="group_name"),
+        f"op {group} group_size sizes latency_ns algbw busbw error",
         note="Time = latency + size / bandwidth, fitted to each size's median. A term that the "
         "sizes do not show is left blank.",
     )
@@ -109,6 +140,7 @@ def stalls(result: Communication) -> Table:
         note=f"Calls over {outliers.STALL_RATIO} times the median of their kind.",
         terminal_rows=5,
         html_rows=50,
+        evidence_for=("stalled_collective",),
     )
 
 
@@ -157,6 +189,6 @@ def disagreements(result: Communication) -> Iterator[Table]:
             check.examples.rename(printed),
             "line op group_name group_size bytes duration_ns "
             "algbw printed_algbw busbw printed_busbw",
-            note=f"{check.disagreeing:,} of {check.checked:,} rows disagree.",
+            note=f"{check.disagreeing:,} of {check.checked:,} rows disagree. These are the first.",
             terminal_rows=3,
         )

@@ -27,6 +27,7 @@ def _section(run: Profile) -> Section:
         Text(" ".join(_remarks(kernels, rates)), "note"),
         charts.roofline_chart(kernels),
         tables.what_ifs(kernels, run.memo(experiments)),
+        *(tables.behind(tried) for tried in run.memo(experiments) if tried.stands_out),
         tables.by_phase(kernels),
         tables.by_precision(kernels),
         tables.by_operator(kernels),

@@ -41,7 +41,8 @@ def roofline_chart(kernels: Kernels) -> Chart | None:
         Axis("FLOPs for each byte", log=True),
         Axis("TFLOP/s", log=True),
         note="A point is an operator with one shape, and its area is its time. Under the slope, "
-        "memory sets the limit; under a flat line, arithmetic does. Caches can lift a point above.",
+        "memory sets the limit; under a flat line, arithmetic does. Caches can lift a point above, "
+        "and so can a convolution that takes a shortcut, such as Winograd's.",
         wide=True,
     )
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from stallmap.model import units
+from stallmap.model.profile import plain_text
 from stallmap.report.blocks import Column, Table
 from stallmap.report.columns import filled
+from stallmap.report.kernel_names import brief_names
 from stallmap.topics.efficiency.analysis.experiments import Experiment
 from stallmap.topics.efficiency.analysis.kernels import DOES_MATRIX_WORK, Kernels
 from stallmap.topics.efficiency.analysis.totals import LEAST_COPY_BYTES, copy_rates, totals
@@ -37,12 +39,37 @@ def what_ifs(kernels: Kernels, tried: Sequence[Experiment]) -> Table | None:
     return Table("What better kernels would gain", frame, columns, note) if rows else None
 
 
+def behind(tried: Experiment) -> Table:
+    """The kernels that a finding is about."""
+    each = tried.cause.kernels.device_steps
+    frame = (
+        plain_text(tried.affected.select("name", "call_name", "shapes", "duration_ns", "saved_ns"))
+        .group_by(pl.col("name").fill_null("unnamed"), "call_name", "shapes", maintain_order=True)
+        .agg(pl.sum("duration_ns", "saved_ns") / each, calls=pl.len() / each)
+        .sort("saved_ns", descending=True, maintain_order=True)
+    )
+    frame = frame.with_columns(kernel=pl.col("name").replace_strict(brief_names(frame["name"])))
+    columns = [
+        Column("kernel", "Kernel", whole="name"),
+        Column("saved_ns", "Could save", "ns"),
+        Column("duration_ns", "Time", "ns"),
+        Column("calls", "Calls", "number"),
+        Column("call_name", "Operator"),
+        Column("shapes", "Shapes"),
+    ]
+    title, note = f"{tried.cause.label}: the kernels", _each(tried.cause.kernels)
+    return Table(title, frame, columns, note, terminal_rows=0, evidence_for=(tried.cause.name,))
+
+
+def _each(kernels: Kernels) -> str:
+    return f"Figures are for {'one step of ' * kernels.job.steps.marked}one device."
+
+
 def by_phase(kernels: Kernels) -> Table | None:
     if (kernels.frame["phase"] == "unknown").all():
         return None
-    each = "one step of one device" if kernels.job.steps.marked else "one device"
     note = (
-        f"Times are for {each}. Efficiency is the time that good kernels would take in the same "
+        f"{_each(kernels)} Efficiency is the time that good kernels would take in the same "
         "precision, as a share of the time taken."
     )
     frame = totals(kernels, phase=pl.col("phase").cast(pl.String))
@@ -69,7 +96,7 @@ def by_operator(kernels: Kernels) -> Table | None:
         Column("type", "Precision"),
         Column("calls", "Calls", "number"),
     ]
-    return _table("By operator and shape", frame, columns)
+    return _table("By operator and shape", frame, columns, _each(kernels))
 
 
 def by_module(kernels: Kernels) -> Table | None:
@@ -90,10 +117,9 @@ def copies(kernels: Kernels) -> Table | None:
         Column("peak", "Link", "bytes/s"),
         Column("used", "Of the link", "share"),
     ]
-    note = (
-        f"Copies of {units.size(LEAST_COPY_BYTES)} or more. The host's link is taken to be 16 "
-        "lanes of the card's PCIe."
-    )
+    note = f"Copies of {units.size(LEAST_COPY_BYTES)} or more."
+    if frame["peak"].count():
+        note += " The host's link is taken to be 16 lanes of the card's PCIe."
     return (
         Table("Copies against their links", frame, filled(frame, columns), note)
         if frame.height

@@ -6,7 +6,7 @@ import polars as pl
 
 from stallmap.model import units
 from stallmap.report.blocks import Column, Section, Stat, Stats, Table
-from stallmap.report.kernel_names import brief_name
+from stallmap.report.kernel_names import brief_names
 from stallmap.topics.features.analysis.classifying import Evaluation, Prediction
 from stallmap.topics.features.names import split_column
 
@@ -19,14 +19,16 @@ def evaluation(result: Evaluation) -> Section:
         Stat("By guessing", units.share(result.baseline), "always the commonest"),
     ]
     parts = [split_column(column) for column in result.best_features["column"]]
+    names = pl.Series([name for _, name in parts], dtype=pl.String)
     best = Table(
         "Features that separate best",
         result.best_features.with_columns(
             measure=pl.Series([prefix.rstrip("_") for prefix, _ in parts], dtype=pl.String),
-            name=pl.Series([brief_name(name) for _, name in parts], dtype=pl.String),
+            name=names,
+            brief=names.replace(brief_names(names)),
         ),
         [
-            Column("name", "Of"),
+            Column("brief", "Of", whole="name"),
             Column("measure", "Measure"),
             Column("score", "Variance explained", "share"),
         ],

@@ -8,7 +8,7 @@ import polars as pl
 
 from stallmap.model import units
 from stallmap.report.blocks import Axis, Block, Column, Heatmap, Table, Text
-from stallmap.report.kernel_names import brief_name, brief_names
+from stallmap.report.kernel_names import brief_names
 from stallmap.topics.features.analysis.separation import label_traits
 from stallmap.topics.features.analysis.table import FeatureTable, column_means
 from stallmap.topics.features.names import OP_MEASURES, Group
@@ -72,18 +72,24 @@ def traits(raw: FeatureTable) -> Iterator[Block]:
         why = " A label needs two profiles or more to be judged." if few else ""
         yield Text(f"No kernel or call sets a label apart from all the others.{why}")
         return
-    shown = found.group_by("label", maintain_order=True).head(_TRAITS_EACH).head(100)
+    # Each label's clearest come before any label's others.
+    later = pl.int_range(pl.len()).over("label") >= _TRAITS_EACH
+    found = found.sort(later, maintain_order=True)
     yield Table(
         "What sets each label apart",
-        shown.select(
+        found.select(
             "label",
-            name=pl.Series([brief_name(name) for name in shown["name"]]),
-            how=pl.Series([_in_words(trait) for trait in shown.to_dicts()]),
+            "name",
+            brief=pl.col("name").replace_strict(brief_names(found["name"])),
+            how=pl.Series([_in_words(trait) for trait in found.to_dicts()]),
         ),
-        [Column("label", "Label"), Column("how", "How"), Column("name", "Kernel or call")],
-        note=f"The clearest {shown.height:,} of {found.height:,}. "
-        "Figures are set against the other profiles that have the name. "
-        "`stallmap features --json` lists all, with full names.",
+        [
+            Column("label", "Label"),
+            Column("how", "How"),
+            Column("brief", "Kernel or call", whole="name"),
+        ],
+        note="Each label's clearest come first. "
+        "Figures are set against the other profiles that have the name.",
         terminal_rows=16,
     )
 
@@ -123,17 +129,13 @@ def kernels(raw: FeatureTable) -> Iterator[Block]:
     yield Table(
         f"{GROUP_TITLES[group]} that not every profile has",
         pl.DataFrame(
-            [
-                (briefs[names[p]], _holders(labels, having[:, p]), units.shorten(names[p], 200))
-                for p in uneven
-            ],
+            [(briefs[names[p]], _holders(labels, having[:, p]), names[p]) for p in uneven],
             schema={"brief": pl.String, "labels": pl.String, "name": pl.String},
             orient="row",
         ),
         [
-            Column("brief", "Name"),
+            Column("brief", "Name", whole="name"),
             Column("labels", "Labels that have it"),
-            Column("name", "In full"),
         ],
         note=cut.strip(),
         terminal_rows=0,

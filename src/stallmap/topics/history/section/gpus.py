@@ -44,7 +44,9 @@ def section(run: Profile) -> Section:
         f"Busy means a utilisation of {BUSY_PERCENT}% or more, which includes waiting inside a "
         "collective. A power cap under load is normal."
     )
-    blocks: list[Block] = [Table("", summary, columns, note, terminal_rows=8, in_summary=True)]
+    blocks: list[Block] = [
+        Table("Each GPU", summary, columns, note, terminal_rows=8, in_summary=True)
+    ]
     shown = summary.head(_MOST_LINES).sort("source", "device")
     timed = health.samples["time_ns"].null_count() == 0
     since = pl.col("time_ns") - pl.col("time_ns").min().over("source")
@@ -55,6 +57,8 @@ def section(run: Profile) -> Section:
     cut = f"{len(shown)} of {units.counted(len(summary), 'GPU')} are drawn." * (
         len(shown) < len(summary)
     )
+    if samples.group_by("source", "device").len()["len"].to_numpy().max() > _MOST_POINTS:
+        cut = f"{cut} Each point is the mean of several samples.".strip()
     for gauge, title, y in _CHARTS:
         lines = []
         for source, device, log in shown.select("source", "device", "log").rows():

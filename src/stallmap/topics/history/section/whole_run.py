@@ -161,7 +161,9 @@ def _chart(steps: History) -> Chart:
             marks = pl.concat(own).top_k(_MOST_MARKS, by=["extra_ns", "step"])
             hover = [f"Took {units.duration(extra)} more" for extra in marks["extra_ns"]]
             height = [top] * marks.height
-            series.append(Series(label, marks["step"], height, "points", _COLOURS[cause], hover))
+            series.append(
+                Series(label, marks["step"], height, "points", _COLOURS[cause], hover, is_mark=True)
+            )
             top *= 1.05
     lines = {
         "Shift": ([shift.step for shift in steps.shifts], "sync"),
@@ -171,14 +173,26 @@ def _chart(steps: History) -> Chart:
     for name, (places, colour) in lines.items():
         if places := places[:_MOST_LINES]:
             x = [value for place in places for value in (place, place, None)]
-            series.append(Series(name, x, [0, top, None] * len(places), "dashed", colour))
+            series.append(
+                Series(name, x, [0, top, None] * len(places), "dashed", colour, is_mark=True)
+            )
     if spells := [rows for rows, _ in steps.spells][:_MOST_LINES]:
         x = [value for rows in spells for value in (rows["step"][0], rows["step"][-1], None)]
-        series.append(Series("Slow spell", x, [top, top, None] * len(spells), "line", "broadcast"))
-    note = "Pauses are taken out of the line and marked above it."
+        series.append(
+            Series(
+                "Slow spell", x, [top, top, None] * len(spells), "line", "broadcast", is_mark=True
+            )
+        )
+    note = "Pauses are taken out of the line and marked above it. A mark's height means nothing."
     note += " Each point is the mean of several steps." * (rows.height > _MOST_POINTS)
     return Chart(
-        "Step time", series, Axis("Step", "id"), Axis("Step time", "ns"), note=note, wide=True
+        "Step time",
+        series,
+        Axis("Step", "id"),
+        Axis("Step time", "ns"),
+        note=note,
+        wide=True,
+        evidence_for=("slowdown", "unexplained"),
     )
 
 

@@ -62,7 +62,8 @@ def _work(profile: Profile) -> Iterator[Block]:
     )
     if not any(mean[key] for key in ("to_device_ns", "to_host_ns", "on_device_ns")):
         yield Text("No copies are listed. Either there were none, or their table is not here.")
-    yield _chart(runs, [key for key in WORK if mean[key]])
+    if len(kinds := [key for key in WORK if mean[key]]) > 1 or runs.height > 1:
+        yield _chart(runs, kinds)
     if runs.height > 1:
         yield Table(
             "GPU time of each run",

@@ -82,9 +82,10 @@ def _section(profile: Profile) -> Section:
 
 def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
     """Rows of one kind, each with a `label` of its own."""
-    if rows["kind"][0] != "device":
-        return rows.with_columns(label="name")
-    return rows.with_columns(label=pl.col("name").replace_strict(brief_names(rows["name"])))
+    name = pl.col("name")
+    label = name.replace_strict(brief_names(rows["name"])) if rows["kind"][0] == "device" else name
+    apart = pl.when(name.is_duplicated()).then(pl.format(" ({})", "category"))
+    return rows.with_columns(label=pl.concat_str(label, apart, ignore_nulls=True))
 
 
 def _stats(kinds: dict[str, pl.DataFrame]) -> Iterator[Stat]:
@@ -154,8 +155,10 @@ def _table(kind: str, rows: pl.DataFrame) -> Table:
         "device_ns": "On device is the work that it launched itself.",
     }
     said = [note for column, note in notes.items() if column not in unused]
-    if (rows["label"] != rows["name"]).any():
-        said.append("A search looks at whole names.")
+    if rows["name"].is_duplicated().any():
+        said.append(
+            "A name that served in several ways, as to launch and to wait, has a row for each."
+        )
     if rows["label"].str.contains(r" #[0-9a-f]{4,}$").any():
         said.append("A tag after # comes from the whole name, so it is the same on every page.")
     columns = [Column("label", "Name", whole="name"), *(c for c in _COLUMNS if c.key not in unused)]

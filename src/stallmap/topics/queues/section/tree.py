@@ -40,6 +40,7 @@ def tree(pipeline: Pipeline, verdict: Verdict | None) -> Widget:
         Path(__file__).with_name("operators.js"),
         {"nodes": nodes, "mark": mark},
         note,
+        evidence_for=("slow-stage", "slow-consumer"),
     )
 
 

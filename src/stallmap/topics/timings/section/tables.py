@@ -1,6 +1,7 @@
 """The tables of the section on repeated timers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -33,9 +34,11 @@ def configurations(view: View) -> Table:
 
 def breakdown(view: View) -> Iterator[Table]:
     analysis = view.analysis
-    note = "Overhead is what the timers leave over."
+    note = "Overhead is what the phases' timers leave over."
     yield _beside(view, "Time by phase", analysis.phases, [Column("phase", "Phase")], note)
-    yield _beside(view, "Time by object", analysis.objects, [*_TIMER[:2]], "")
+    note = "Overhead is what the objects' timers leave over, inside the phases too."
+    objects = _beside(view, "Time by object", analysis.objects, [*_TIMER[:2]], note)
+    yield replace(objects, evidence_for=("timer",) if analysis.scaling else ("timer", "scaling"))
     parts = view.side_by_side(analysis.parts)
     largest = pl.col("mean_ns").sum().over("name", "phase")
     parts = parts.sort(pl.col("name").rle_id(), -largest, "phase", maintain_order=True)
@@ -86,7 +89,14 @@ def scaling(view: View, found: Scaling, by_test: bool) -> Iterator[Table]:
     pers = found.points.join(view.analysis.configs, on=CONFIG)["per"]
     mixed = "Calls are taken to cover as many steps as the recording of steps has."
     note = mixed if pers.n_unique() > 1 else ""
-    yield Table("Scaling", found.points, [threads, *gains, run], note, in_summary=True)
+    yield Table(
+        "Scaling",
+        found.points,
+        [threads, *gains, run],
+        note,
+        in_summary=True,
+        evidence_for=("scaling",),
+    )
     if by_test:
         rows = found.tests.join(view.tests, on=[*TIMER, "test"], how="semi", maintain_order="left")
         columns = [threads, Column("timer", "Timer"), Column("test", "Test", "id"), gains[1], run]

@@ -3,8 +3,9 @@ stallmap.widget("timeline", (root, data) => {
   const { element, duration } = stallmap;
   const LEAST_VIEW = 100;
   const KIND_NAMES = { comm: "communication", memory: "copies", sync: "synchronising" };
-  const HINT = "Select a bar for its details. Drag to pan; pinch, double-click or scroll with Ctrl to zoom. "
-    + "Keys: W and S zoom, A and D pan, arrows move, Enter follows a link, F fits, / searches.";
+  const HINT = matchMedia("(pointer: coarse)").matches ? "Tap a bar for its details. Drag to pan, and pinch to zoom."
+    : "Select a bar for its details. Drag to pan; pinch, double-click or scroll with Ctrl to zoom. "
+      + "Keys: W and S zoom, A and D pan, arrows move, Enter follows a link, F fits, / searches.";
   const model = new TimelineModel(data);
   const anchor = root.closest("section").id;
   const state = { view: [0, model.total], callOf: (work) => model.follow(work, "call") };

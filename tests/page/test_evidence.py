@@ -1,0 +1,70 @@
+"""A finding's link lands on figures that agree with the finding."""
+
+import pytest
+
+import stallmap
+from stallmap.model import units
+from stallmap.report.blocks import Table
+from stallmap.report.outline import Outline
+from stallmap.topics.kernels.section import ops
+from tests.efficiency import gpu
+from tests.traces.timelines import Rank, profile_of
+
+
+def evidence(data, cause):
+    """The finding, the figure that it links to, and the row that is marked there."""
+    report = stallmap.build_report(data)
+    finding = next(finding for finding in report.findings if finding.cause == cause)
+    outline = Outline(report.sections, report.findings)
+    anchor, row = outline.evidence(finding)
+    (block,) = (own.block for part in outline.parts for own in part.figures if own.anchor == anchor)
+    return finding, block, None if row is None else block.frame.row(row, named=True)
+
+
+def test_an_efficiency_finding_leads_to_its_kernels(tmp_path):
+    products = [gpu.product(gpu.FP32, 8000, dtype="float"), gpu.product(gpu.BF16, 640)]
+    finding, table, _ = evidence(gpu.profile_of(tmp_path, gpu.events_of(products)), "precision")
+    assert table.frame.select("name", "calls", "duration_ns").rows() == [(gpu.FP32, 1, 8e6)]
+    assert units.duration(table.frame["saved_ns"][0]) in finding.evidence[-1]
+
+
+@pytest.mark.corpus
+def test_a_logs_findings_have_the_figures_of_their_tables(corpus):
+    log = stallmap.load(corpus / "aicb" / "A100_example.csv.gz")
+    finding, _, row = evidence(log, "exposed")
+    steady = units.duration(row["steady_ns"])
+    assert finding.evidence[0].startswith(f"{row['op']} on {row['group_name']}: {steady} a step")
+    finding, table, _ = evidence(log, "small_messages")
+    assert finding.title.startswith(f"{table.frame['calls_a_step'].sum():.0f} small")
+
+
+@pytest.mark.corpus
+def test_overhead_leads_to_the_overhead_that_is_meant(corpus):
+    finding, _, row = evidence(corpus / "annarchy" / "v47_rate_2threads", "scaling")
+    assert units.share(row["share0"]) in finding.title
+
+
+def test_a_hot_timer_and_a_strategy_lead_to_their_rows(fixtures):
+    finding, _, row = evidence(fixtures / "annarchy" / "rate_1thread", "timer")
+    assert f"'{row['object']}' takes {units.share(row['share0'])}" in finding.title
+    finding, _, row = evidence(fixtures / "presto" / "images", "strategy")
+    assert finding.title.startswith(row["strategy"])
+
+
+def test_a_call_that_both_launches_and_waits_has_rows_that_differ():
+    rank = Rank().steps(0, 1000)
+    rank.call("cudaMemcpyAsync", 10, 20)._add("Memcpy DtoD", "gpu_memcpy", "stream 7", 0, 30, 40, 2)
+    rank.call("cudaMemcpyAsync", 100, 400)
+    rank._add("Memcpy DtoH (Device -> Pageable)", "gpu_memcpy", "stream 7", 0, 300, 390, 4)
+    (section,) = ops.sections(profile_of(rank))
+    (calls,) = (b for b in section.blocks if isinstance(b, Table) and b.title == "API calls")
+    assert set(calls.frame["label"]) == {"cudaMemcpyAsync (sync)", "cudaMemcpyAsync (launch)"}
+
+
+def test_a_fatal_finding_says_so_and_a_table_has_no_empty_column(fixtures, open_report, tmp_path):
+    stallmap.build_report(fixtures / "memory_snapshot").write_html(tmp_path / "a.html")
+    page = open_report(tmp_path / "a.html", viewport={"width": 390, "height": 800})
+    assert page.inner_text(".finding .gain") == "Fatal"
+    headers = page.locator("th").all_inner_texts()
+    assert "Line" in headers
+    assert "Inside" not in headers
