@@ -1,14 +1,18 @@
-# `make demo`, `make test`, `make lint` and `make bench-NAME`. Each builds .venv when it must.
+# `make demo`, `make test`, `make test-firefox`, `make lint` and `make bench-NAME`.
+# Each builds .venv when it must.
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-firefox lint
 
 demo: .venv/.core
 	$(BIN)/stallmap demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-firefox: .venv/.dev
+	$(BIN)/pytest --browser firefox -m browser
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

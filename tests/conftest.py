@@ -14,6 +14,26 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 CORPUS = TESTS.parent.parent / "shared" / "corpus"
+BROWSERS = {
+    "chromium": (["chromium", "chromium-browser", "google-chrome"], {"args": ["--disable-quic"]}),
+    # This channel drives an ordinary Firefox, and not Playwright's own build.
+    "firefox": (["firefox", "firefox-esr"], {"channel": "moz-firefox"}),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--browser", choices=list(BROWSERS), default="chromium")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "browser: opens a page; set on each test that does")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
 
 
 def pytest_runtest_setup(item):
@@ -65,23 +85,19 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def browser():
-    names = [
-        os.environ.get("STALLMAP_CHROMIUM", ""),
-        "chromium",
-        "chromium-browser",
-        "google-chrome",
-    ]
-    path = next(filter(None, map(shutil.which, names)), None)
+def browser(request):
+    kind = request.config.getoption("--browser")
+    setting, (names, options) = f"STALLMAP_{kind.upper()}", BROWSERS[kind]
+    path = next(filter(None, map(shutil.which, [os.environ.get(setting, ""), *names])), None)
     if path is None:
-        reason = "no Chromium on PATH or in STALLMAP_CHROMIUM"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        reason = f"no {kind.title()} on PATH or in {setting}"
+        (pytest.fail if os.environ.get("CI") or kind != "chromium" else pytest.skip)(reason)
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-        yield chromium
-        chromium.close()
+        started = playwright[kind].launch(executable_path=path, **options)
+        yield started
+        started.close()
 
 
 @pytest.fixture
