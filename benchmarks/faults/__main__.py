@@ -71,12 +71,11 @@ def main() -> None:
     lab, board, python = workspace("faults"), Scoreboard(), options.python or frameworks_python()
     scores, healthy = [], []
     for case in (case for case in CASES if re.search(options.only, case.job)):
-        recording, truth = lab / case.job, lab / f"{case.job}.gain"
+        recording = lab / case.job
         if not (options.kept and recording.exists()):
             running.record(python, case.job, recording)
-        if not (options.kept and truth.exists()):
-            truth.write_text(str(running.true_gain(python, case)))
-        scores.append(score(case, recording, float(truth.read_text()), board))
+        real = running.kept_gain(python, case, anew=not options.kept)
+        scores.append(score(case, recording, real, board))
     jobs = [job for job, times in HEALTHY.items() for _ in range(times)]
     for number, job in enumerate(jobs):
         loaded = number % 3 == 2

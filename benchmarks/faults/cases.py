@@ -10,6 +10,8 @@ class Case(NamedTuple):
     function: str | None = None
     """Where the script's own code is at fault."""
     rank: int | None = None
+    timed: int = 100
+    """Steps in which the true gain is measured: whole periods of the rarest work."""
 
 
 def _with(
@@ -30,7 +32,7 @@ CASES = [
     _with("plain+checkpoint", "rarely", "checkpoint", "save_checkpoint"),
     _with("plain+evaluation", "rarely", "evaluation", "evaluate"),
     _with("plain+heap", "freeze", "garbage_collection"),
-    _with("plain+compile+varying", "dynamic", "recompile"),
+    _with("plain+compile+varying", "dynamic", "recompile")._replace(timed=25),
     _with("plain+compile+metrics", "rarely", "host_code", "log_metrics"),
     Case("text+max-length", "text+by-length", "padding"),
     _with("text+trainer+by-token", "workers", "loader", "pad_token_by_token"),
@@ -40,7 +42,7 @@ CASES = [
     _with("parallel+metrics", "rarely", "slow_rank", "log_metrics", 0),
     Case("parallel+big-batch", "parallel", "slow_rank", None, 1),
     Case("parallel+uneven", "parallel", "uneven_work"),
-    Case("parallel+threads", "parallel", "threads"),
+    Case("parallel+threads", "parallel", "threads", timed=25),
     _with("parallel+accumulate", "no-sync", "gradient_sync"),
     _with("parallel+fsdp+accumulate", "no-sync", "gradient_sync"),
     _with("parallel+fsdp+metrics", "rarely", "slow_rank", "log_metrics", 0),

@@ -1,6 +1,5 @@
 """Record the lab's jobs, and time them without a profiler."""
 
-import json
 import os
 import subprocess
 import sys
@@ -8,27 +7,24 @@ from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 import stallmap
 from benchmarks.faults.cases import Case
-from benchmarks.harness import ROOT
+from benchmarks.faults.turns import gain_in_turns
+from benchmarks.harness import ROOT, workspace
 
 WARMUP, CAPTURED, AFTER = 6, 20, 6
-TIMED, ROUNDS = 50, 2
-"""Steps in a timed run, which is a whole period of the rarest work, and runs of each side."""
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
 
 
-def _command(python: Path, steps: int, *jobs: str) -> list[str]:
-    return [str(python), "-m", "benchmarks.faults.jobs", str(steps), *jobs]
+def command(python: Path, steps: int, job: str) -> list[str]:
+    return [str(python), "-m", "benchmarks.faults.jobs", str(steps), job]
 
 
 def record(python: Path, job: str, folder: Path) -> None:
     os.environ.update(OFFLINE)
     with chdir(ROOT):
         done = stallmap.record_command(
-            _command(python, WARMUP + CAPTURED + AFTER, job),
+            command(python, WARMUP + CAPTURED + AFTER, job),
             folder,
             warmup=WARMUP,
             steps=CAPTURED,
@@ -38,19 +34,13 @@ def record(python: Path, job: str, folder: Path) -> None:
         raise RuntimeError(f"recording {job} failed: {done}")
 
 
-def true_gain(python: Path, case: Case) -> float:
-    """The job and its twin take turns, so that a drift of the machine favours neither."""
-    command = _command(python, WARMUP + TIMED, *[case.job, case.twin] * ROUNDS)
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | OFFLINE, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"timing {case.job} failed: {done.stderr[-2000:]}")
-    runs = [json.loads(line[5:]) for line in done.stdout.splitlines() if line.startswith("STEPS")]
-    steps = np.diff([ends[WARMUP - 1 : WARMUP + TIMED] for ends in runs])
-    # Each step counts with its quicker run. That keeps periodic work, and drops disturbances.
-    faulty, fixed = (steps[side::2].min(axis=0).sum() for side in (0, 1))
-    return float(1 - fixed / faulty)
+def kept_gain(python: Path, case: Case, anew: bool = False) -> float:
+    """The true gain, as an earlier run left it if one did."""
+    file = workspace("faults") / f"{case.job}.gain"
+    if anew or not file.exists():
+        slow, fixed = (command(python, 2 * case.timed, job) for job in (case.job, case.twin))
+        file.write_text(str(gain_in_turns(slow, fixed, os.environ | OFFLINE, WARMUP, case.timed)))
+    return float(file.read_text())
 
 
 @contextmanager

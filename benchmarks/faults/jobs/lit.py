@@ -37,7 +37,7 @@ def train(on: set[str], steps: int, rank: int) -> None:
         enable_model_summary=False,
         num_sanity_val_steps=0,
         limit_val_batches=8 * ("evaluation" in on),
-        val_check_interval=45 if "rarely" in on else 5,
+        val_check_interval=50 if "rarely" in on else 5,
     )
     gc.freeze()
     loader = DataLoader(images, None, num_workers=int("workers" in on))

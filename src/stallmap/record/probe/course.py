@@ -190,7 +190,9 @@ class Course:
 
     def _prepare(self, *, shapes: bool, stacks: bool = False, memory_events: bool = False) -> None:
         self.when = None
-        self._allowance = self._allowance or memory.Allowance()
+        if self._allowance is None:
+            self._allowance = memory.Allowance()
+            memory.reserve_for_names()
         self.unblocked.clear()
         self.capture = Capture(self._plan, shapes=shapes, memory=memory_events, stacks=stacks)
         at_sudden_exit(self._on_exit, self.unblocked, self._capturing)

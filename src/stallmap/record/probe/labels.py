@@ -35,6 +35,8 @@ _DURING_CAPTURE = {
     "safetensors.torch:serialize_file": "CHECKPOINT_SAVE",
     "torch.distributed.fsdp:FullyShardedDataParallel.clip_grad_norm_": "CLIP_GRAD",
     "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__": "WORKER_START",
+    # Samples miss much of it: it is many short stretches of Python inside operators.
+    "torch.fx.traceback:format_stack": "ANOMALY_TRACEBACK",
 }
 _FETCHERS = ("_MapDatasetFetcher", "_IterableDatasetFetcher")
 _COMPILER = "torch._dynamo.convert_frame"

@@ -15,6 +15,7 @@ from .plan import Plan, current_rank
 
 _TRIM_SHARE, _SLACK_SHARE, _LIMIT_SHARE = 0.17, 0.02, 0.25
 _LEAST_LIMIT, _MOST_LIMIT = 512 << 20, 4 << 30
+_SCRAPS, _HOLES = (24, 40, 56, 72, 88), 12_000
 _HISTORY_ENTRIES = 250_000
 
 
@@ -30,12 +31,24 @@ def _resident_bytes() -> int:
 
 
 def trim() -> None:
-    """Give the heap's free pages back.
-
-    The profiler's small records land between tensors, and glibc then finds no hole for the next.
-    """
+    """Give the heap's free pages back."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def reserve_for_names() -> None:
+    """Give glibc small holes, side by side, for the names of operators that the profiler keeps.
+
+    It would otherwise put them in the scraps that aligning a tensor leaves. The tensor's own hole
+    is then too small to be aligned again, and each step touches new pages. The blocks between the
+    holes keep them from merging, and stay for good: they are 4 MB.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version") and not torch.cuda.is_initialized():
+        libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        blocks = [libc.malloc(size) for size in _SCRAPS for _ in range(2 * _HOLES)]
+        for hole in blocks[::2]:
+            libc.free(hole)
 
 
 class Allowance:

@@ -17,9 +17,11 @@ from stallmap.topics.replay.causes.base import LEAST_GAIN, Cause
 from stallmap.topics.replay.evidence import Evidence
 from stallmap.topics.replay.graph.rank_graph import rank_graph
 from stallmap.topics.replay.job.job import Job, State
+from stallmap.topics.replay.job.overhead import residual_slowdown
 from stallmap.topics.replay.job.phases import Phases
 
 _OVERLAP = 0.005
+_MOST_CARRIED = 0.8
 _OFTEN_NOISE = ("straggler", "imbalance")
 
 
@@ -45,6 +47,8 @@ class Experiment:
         """
         gain, error = self.gain, self.cause.job.error
         low, high = self.cause.reach(gain)
+        slower = residual_slowdown(self.cause.job.overhead_ns, self.cause.facts.settings)
+        high *= slower / (1 + min(high, 1) * (slower - 1))
         below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], self.margin) + error
         return (0 if len(self.savings) < 2 else max(gain - below, 0)), min(gain + above, 1)
 
@@ -55,7 +59,12 @@ class Experiment:
         rest = self.savings - self.savings.mean() * steps / steps.mean()
         if len(rest) >= 2 * period:
             rest = rest[: len(rest) // period * period].reshape(-1, period).mean(axis=1)
-        return min(margin_of_mean(rest), float(np.abs(rest).max())) if len(rest) > 1 else 0
+        if len(rest) < 2:
+            return 0
+        # A busy spell lasts for several steps, which then count as fewer.
+        carried = np.clip(rest[1:] @ rest[:-1] / max(rest @ rest, 1e-24), 0, _MOST_CARRIED)
+        margin = margin_of_mean(rest) * np.sqrt((1 + carried) / (1 - carried))
+        return float(min(margin, np.abs(rest).max()))
 
     @property
     def stands_out(self) -> bool:

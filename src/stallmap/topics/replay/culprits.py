@@ -45,7 +45,8 @@ class Culprit:
 def sampled_culprit(samples: pl.DataFrame, time: Intervals) -> Culprit | None:
     """The function that the loop calls for most of `time`, or the one that it mostly calls."""
     start = samples["time_ns"].to_numpy()
-    inside = time.within(start, start + samples["duration_ns"].to_numpy())
+    # A sample shows one moment. Its duration is its weight, and may reach into what came next.
+    inside = time.within(start, start + 1) * samples["duration_ns"].to_numpy()
     rows = (
         samples.with_columns(inside=inside)
         .group_by("stack", "callee", maintain_order=True)

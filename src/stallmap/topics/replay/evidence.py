@@ -113,7 +113,8 @@ class Evidence:
             if name != UNLABELLED and times[name] >= _TELLING * total:
                 place = location_of(name)
                 called = (place and place.function) or self.detail.as_called(member, name)
-                return Culprit(called, times[name] / total, place)
+                inner = None if place or called == name else name
+                return Culprit(called, times[name] / total, place, inner)
         return None
 
     def each(self, ns: float) -> str:

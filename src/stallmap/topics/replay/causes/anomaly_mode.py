@@ -3,8 +3,7 @@
 import re
 from functools import cached_property
 
-import polars as pl
-
+from stallmap.model.recording_format import ANOMALY_TRACEBACK
 from stallmap.model.statistics import Floats
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import NONE
@@ -15,21 +14,21 @@ from stallmap.topics.replay.causes.base import (
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.job import State
 
-_CHECKS = re.compile(r"^aten::(?:isnan|_is_any_true|item|is_nonzero)$")
+_CHECKS = re.compile(
+    rf"^aten::(?:isnan|_is_any_true|item|is_nonzero)$|^{ANOMALY_TRACEBACK}$|: format_stack$"
+)
 _LEAST_CHECKS = 10
 
 
 class AnomalyMode(Cause):
     kind, name, label = "hotspot", "anomaly_mode", "Anomaly detection off"
     spread = (0.9, 1.2)
-    caveat = "Saving a traceback for each operator is seen only where Python stacks were sampled."
+    caveat = "Saving a traceback for each operator is seen only by `record`, or with stacks."
 
     def _checking(self, member: int) -> Intervals:
         """It saves a traceback with each operator, and looks for NaN in each gradient."""
-        host, samples = self.facts.detail.host(member), self.facts.samples(member)
-        saving = samples.filter(pl.col("leaf").str.contains("traceback|linecache"))
-        tracebacks = Intervals.of(saving["time_ns"], saving["time_ns"] + saving["duration_ns"])
-        return tracebacks | host.spans.union(host.spans.named(host.driving, _CHECKS.search))
+        host = self.facts.detail.host(member)
+        return host.spans.union(host.spans.named(host.driving, _CHECKS.search))
 
     @cached_property
     def _shares(self) -> Floats:

@@ -21,6 +21,15 @@ from stallmap.topics.replay.job.activity import UNLABELLED, Activity
 from stallmap.topics.replay.job.job import State
 
 _ADVICE = {
+    r"^(?:cuda|cu|hip)\w*Launch": "A launch that lasts this long is mostly a kernel's first, which "
+    "loads its code. Record after a longer warm-up, to see whether it recurs.",
+    "^block_until_ready$": "The host waits there for work that the recorded devices do not show, "
+    "such as a transfer or another device's share. Record every device, and keep inputs on the "
+    "device with `jax.device_put`.",
+    "^Pj[Rr]t|^PJRT|^Pjit": "That is the cost of starting a compiled program. Start fewer: compile "
+    "the whole step with `jax.jit`, or several steps with `jax.lax.scan`.",
+    r"(?i)^\W*(?:forward|backward)\W*$": "The pass runs in threads or kernels that the trace "
+    "lacks. Record both ProfilerActivity.CPU and ProfilerActivity.CUDA, and keep every event.",
     r"Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction": "The time is in the wrapper of "
     "code that was compiled earlier. Replay it as a graph: `torch.compile(model, "
     'mode="reduce-overhead")`.',
@@ -42,7 +51,7 @@ _MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|c
 
 
 class HostCode(Cause):
-    kind, name, label = "hotspot", "host_code", "That host code ten times as fast, or as rare"
+    kind, name, label = "hotspot", "host_code", "That host code out of most steps"
     spread = THINNED_REACH
     caveat = "The gain assumes that this code takes a tenth as long, or runs in every tenth step."
 
@@ -65,9 +74,17 @@ class HostCode(Cause):
         found = self.facts.culprit(self._worst, self._tasks)
         return found if found and found.share >= 0.3 else None
 
+    @cached_property
+    def _kept(self) -> float:
+        """Batches are needed in every step, so making them is moved, and not thinned."""
+        return 0 if self._culprit and _makes_batches(self._culprit) else THINNED
+
     def change(self, state: State) -> State:
-        share = self._culprit.share if self._culprit and self._culprit.location else 1
-        return self.job.scaled(state, self._tasks, 1 - share * (1 - THINNED))
+        share = self._culprit.share if self._culprit else 1
+        return self.job.scaled(state, self._tasks, 1 - share * (1 - self._kept))
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        return super().reach(gain) if self._kept else (0.8 * gain, gain)
 
     def describe(self) -> Draft:
         facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
@@ -85,6 +102,7 @@ class HostCode(Cause):
             advice=advice_for(culprit, has_device=facts.on_device) if culprit else advice,
             window=facts.longest(tasks),
             culprit=culprit,
+            caveat=None if self._kept else "The gain assumes that the batches are ready in time.",
             bound=None if culprit and culprit.location else "some of that work may be needed",
         )
         if culprit:
@@ -125,17 +143,24 @@ class HostCode(Cause):
                 "`torch.compile`."
             )
             return "A run of small operators that launch nothing", advice
+        advice = _advice_by_name(top) or advice
         return f"Host code, led by `{units.shorten(top, 50)}`,", advice
 
 
+def _advice_by_name(*names: str) -> str | None:
+    fitting = (own for words, own in _ADVICE.items() if any(re.search(words, n) for n in names))
+    return next(fitting, None)
+
+
+def _makes_batches(culprit: Culprit) -> bool:
+    is_function = culprit.location is not None and not culprit.in_loop
+    return is_function and bool(_MAKES_BATCHES.search(culprit.name))
+
+
 def advice_for(culprit: Culprit, *, has_device: bool) -> str:
-    for pattern, advice in _ADVICE.items():
-        if any(re.search(pattern, name) for name in (culprit.name, culprit.callee or "")):
-            return (
-                advice
-                if has_device or "cuda" not in advice
-                else "Make the data once, before the loop."
-            )
+    if advice := _advice_by_name(culprit.name, culprit.callee or ""):
+        needs_device = 'device="cuda"' in advice
+        return advice if has_device or not needs_device else "Make the data once, before the loop."
     if culprit.location is None:
         return (
             f"Move `{units.shorten(culprit.name, 70)}` out of the step, or onto the device. "
@@ -145,7 +170,7 @@ def advice_for(culprit: Culprit, *, has_device: bool) -> str:
         return (
             "Run that line less often, as under `if step % 10 == 0:`, or move it out of the loop."
         )
-    if _MAKES_BATCHES.search(culprit.name):
+    if _makes_batches(culprit):
         return (
             f"Call `{culprit.name}` ahead of training, or from a Dataset in other processes: "
             "`DataLoader(dataset, num_workers=2)`."

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from stallmap.model.statistics import Floats
+from stallmap.record.probe.trial.fixes.optimizer import can_fuse
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import NONE
 from stallmap.topics.replay.causes.base import (
@@ -16,7 +17,6 @@ from stallmap.topics.replay.causes.base import (
 from stallmap.topics.replay.graph.tasks import HOST_WORK
 from stallmap.topics.replay.job.job import State
 
-_FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 _FUSED_PASS = 7 / 3
 """Fused Adam reads four arrays and writes three. One of its plain operators touches three."""
 _LEAST_TENSORS = 8
@@ -58,14 +58,19 @@ class Optimizer(Cause):
         one = float(passes["time"].sum()) / max(passes.height, 1)
         return min(_FUSED_PASS * one / max(self._time, 1), 1)
 
+    @cached_property
+    def _can_fuse(self) -> bool:
+        version = self.facts.settings.get("torch_version")
+        return can_fuse(self._updates[0], self.facts.on_device, version)
+
     def applies(self, fixed: State, won: float) -> bool:
         if self.facts.share("optimizer_ns") < LEAST_GAIN:
             return False
-        name, updates = self._updates
+        updates = self._updates[1]
         operators = " ".join(updates["name"])
         if "_fused_" in operators or updates["calls"].sum() < _LEAST_TENSORS:
             return False
-        return name in _FUSABLE or (self.facts.on_device and "_foreach_" not in operators)
+        return self._can_fuse or (self.facts.on_device and "_foreach_" not in operators)
 
     def change(self, state: State) -> State:
         return state.lasting(state.durations * (1 - self._shares * (1 - self._kept)))
@@ -78,7 +83,7 @@ class Optimizer(Cause):
     def describe(self) -> Draft:
         facts, job = self.facts, self.job
         name, updates = self._updates
-        flag = "fused" if name in _FUSABLE else "foreach"
+        flag = "fused" if self._can_fuse else "foreach"
         advice = f"Update all tensors at once: `torch.optim.{name}(..., {flag}=True)`."
         if not name.isidentifier() or flag == "foreach":
             advice = (

@@ -44,6 +44,7 @@ class Detail:
         self._job = job
         self._parts = {part.rank: part for part in run.ranks}
         self._loaded: dict[int, pl.DataFrame] = {}
+        self._hosts: dict[int, Host] = {}
 
     def spans(self, member: int) -> pl.DataFrame:
         if member not in self._loaded:
@@ -56,7 +57,7 @@ class Detail:
 
     def as_called(self, member: int, name: str) -> str:
         """The operator that the user called, where the longest `name` is only a part of one."""
-        spans = SpanArrays(self.spans(member))
+        spans = self.host(member).spans
         rows = np.flatnonzero(spans.named(spans.on_host, name.__eq__))
         outermost = spans.named(spans.on_host, lambda other: other.startswith("aten::"))
         outermost[spans.nested(outermost)[0]] = False
@@ -65,7 +66,9 @@ class Detail:
         return str(spans.frame["name"][int(found[0])]) if (found != NONE).any() else name
 
     def host(self, member: int) -> Host:
-        return Host(SpanArrays(self.spans(member)))
+        if member not in self._hosts:
+            self._hosts[member] = Host(SpanArrays(self.spans(member)))
+        return self._hosts[member]
 
     def activity(self, member: int, tasks: Mask, steps: int) -> Activity:
         """What filled one member's tasks, which are from `steps` steps."""
@@ -74,10 +77,11 @@ class Detail:
         if not len(own):
             return Activity({}, {}, None, None)
         start, end = (job.tasks[name].gather(own).to_numpy() for name in ("start_ns", "end_ns"))
-        spans = SpanArrays(self.during(member, int(start.min()), int(end.max())))
+        host = self.host(member)
+        spans = host.spans
         on_device = job.kind[own] >= Task.COMPUTE
         names = _work_by_name(spans, Intervals.of(start[on_device], end[on_device]))
-        time, host = Intervals.of(start[~on_device], end[~on_device]), Host(spans)
+        time = Intervals.of(start[~on_device], end[~on_device])
         sites = Sites(host).charge(time)
         lines: Counter[str] = Counter()
         for site, name, total in sites.drop_nulls().iter_rows():
@@ -88,6 +92,12 @@ class Detail:
         if blank and frames.any():
             names.update(dict(Layer(spans, frames, host.threads).charge(blank).iter_rows()))
             blank -= spans.union(frames)
+        # JAX launches from a pool, while the script's own thread waits.
+        waits = spans.on_host & spans.is_frame & spans.of_kind("sync")
+        if blank and waits.any():
+            charged = Layer(spans, waits, [spans.on_host]).charge(blank)
+            names.update({frame.rpartition(" ")[2]: ns for frame, ns in charged.iter_rows()})
+            blank -= spans.union(waits)
         names[UNLABELLED] = blank.total
         after = before = None
         if blank:

@@ -21,3 +21,13 @@ def without_profiler(tasks: pl.DataFrame, operators_a_step: float, settings: Set
             share = each * tasks["operators"].to_numpy() / tasks["duration_ns"].to_numpy().clip(1)
             return np.asarray(1 - share.clip(max=_MOST_OF_A_TASK))
     return np.ones(1)
+
+
+def residual_slowdown(overhead_ns: float, settings: Settings) -> float:
+    """By what factor the captured steps are still longer, with that overhead taken off.
+
+    Drift would leave the shares as they are. Pages that the profiler makes operators touch would
+    not: the rest of the step would then be this much shorter without it.
+    """
+    inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
+    return max((inside - overhead_ns) / outside, 1) if inside and outside else 1

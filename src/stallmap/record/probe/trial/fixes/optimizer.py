@@ -18,13 +18,17 @@ _FUSED_ON_GPU_SINCE = {"Adam": (2, 0), "AdamW": (2, 0), "SGD": (2, 3)}
 _FUSED_ON_CPU_SINCE = dict.fromkeys(("Adam", "AdamW", "SGD", "Adagrad"), (2, 4))
 
 
+def can_fuse(name: str, on_gpu: bool, torch_version: str | None) -> bool:
+    since = (_FUSED_ON_GPU_SINCE if on_gpu else _FUSED_ON_CPU_SINCE).get(name)
+    return since is not None and (torch_version is None or release_of(torch_version) >= since)
+
+
 def propose(job: Job) -> Iterator[Proposal]:
     name, now = job.settings.get("optimizer", ""), job.settings.get("optimizer_implementation")
     if now in (None, "fused") or not (job.on_gpu or job.optimizer_share >= WORTH_A_TRIAL):
         return
-    since = (_FUSED_ON_GPU_SINCE if job.on_gpu else _FUSED_ON_CPU_SINCE).get(name)
-    can_fuse = since is not None and release_of(job.settings["torch_version"]) >= since
-    if (flag := "fused" if can_fuse else "foreach") != now:
+    flag = "fused" if can_fuse(name, job.on_gpu, job.settings["torch_version"]) else "foreach"
+    if flag != now:
         code = f"torch.optim.{name}(..., {flag}=True)"
         if (name, flag) == ("AdamW", "fused"):
             code = job.code(code, trainer='TrainingArguments(..., optim="adamw_torch_fused")')
