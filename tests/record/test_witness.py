@@ -199,3 +199,20 @@ def test_looking_at_a_thread_is_safe_while_garbage_is_collected():
         assert gc.isenabled()
     """
     assert subprocess.run([sys.executable, "-c", code], timeout=120, check=False).returncode == 0
+
+
+def test_the_tracebacks_of_anomaly_mode_are_labelled(tmp_path):
+    with torch.autograd.set_detect_anomaly(True):
+        shapes_by_step(tmp_path, [2] * 7)
+    profile = stallmap.load(tmp_path)
+    assert settings_of(profile.facts)["anomaly_mode"]
+    assert set(spans_named(profile, labels.ANOMALY_TRACEBACK)["step"]) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("module", "framework"), [("transformers.trainer", "trainer"), ("transformers.models", None)]
+)
+def test_the_framework_is_the_one_that_runs_the_loop(module, framework, tmp_path):
+    within = {"__name__": module, "train": lambda: shapes_by_step(tmp_path, [2] * 7)}
+    eval("train()", within)
+    assert settings_of(stallmap.load(tmp_path).facts).get("framework") == framework

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -36,3 +37,19 @@ def test_the_last_rank_to_arrive_is_counted(corpus):
 @pytest.mark.parametrize("name", ["nanogpt_healthy_rank0", "deepseek_train"])
 def test_busy_devices_get_no_gain(corpus, name):
     assert not any(finding.gain for finding in stallmap.diagnose(corpus / "kineto" / name))
+
+
+@pytest.mark.parametrize(
+    ("path", "named", "advised"),
+    [
+        ("kineto/hta_amd_mi250", "aten::add_", "a kernel's first"),
+        ("kineto/hta_no_distributed_info", "## backward ##", "that the trace lacks"),
+        ("xplane/jax_mi300_conv.xplane.pb.gz", "block_until_ready", "Record every device"),
+        ("xplane/jax_mi300_legacy.xplane.pb.gz", "EnqueueExecution", "jax.jit"),
+    ],
+)
+def test_host_time_that_is_not_the_users_code_is_named_as_what_it_is(corpus, path, named, advised):
+    top = stallmap.diagnose(corpus / path)[0]
+    assert (named in top.title, advised in top.advice) == (True, True)
+    assert (top.basis, top.location) == ("bound", None)
+    assert top.gain * 100 <= int(re.search(r"takes (\d+)%", top.title)[1])

@@ -27,7 +27,7 @@ from stallmap.record.probe.trial.shelter import MADE
 
 _POLL_S = 0.1
 _TORCH_WITHIN_S = 180
-_SYSTEM = ("/dev", "/proc", "/sys", "/run")
+_SYSTEM = ("/dev", "/proc", "/sys")
 _CACHES = {
     "HF_HOME": "{cache}/huggingface",
     "HF_HUB_CACHE": "",
@@ -97,10 +97,10 @@ class Runner:
             order = Order(str(folder), writable, warmup, steps, list(fixes), twist)
             environment |= {"TMPDIR": temporary, TRIAL_VARIABLE: json.dumps(order)}
             stack.callback(_remove_new_folders, Path(order.shadows))
-            process = stack.enter_context(self._start(environment, writable, log))
-            stack.callback(
-                kill_all, psutil.Process(process.pid), TRIAL_VARIABLE, environment[TRIAL_VARIABLE]
-            )
+            reaping, roots = stack.enter_context(ExitStack()), list[psutil.Process]()
+            stack.callback(kill_all, roots, TRIAL_VARIABLE, environment[TRIAL_VARIABLE])
+            process = reaping.enter_context(self._start(environment, writable, log))
+            roots.append(psutil.Process(process.pid))
             failure = None
             while process.poll() is None and not (_have_made(order) or is_done()):
                 if failure := _overdue(order, time.monotonic() - began, limit_s):

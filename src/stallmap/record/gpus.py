@@ -5,13 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from stallmap.model import gpu_gauges
+
 UNITS = {
-    "gpu_utilization": "%",
-    "gpu_memory_used": "bytes",
-    "gpu_clock": "MHz",
-    "gpu_memory_clock": "MHz",
-    "gpu_power": "W",
-    "gpu_temperature": "C",
+    gpu_gauges.UTILIZATION: "%",
+    gpu_gauges.MEMORY: "bytes",
+    gpu_gauges.CLOCK: "MHz",
+    gpu_gauges.MEMORY_CLOCK: "MHz",
+    gpu_gauges.POWER: "W",
+    gpu_gauges.TEMPERATURE: "C",
 }
 _LIMITS = {
     "applications_clocks_setting": "ApplicationsClocksSetting",
@@ -64,12 +66,12 @@ class Gpus:
     def _read(self, gpu: Any) -> dict[str, float]:
         nvml = self._nvml
         gauges: dict[str, Callable[[], float]] = {
-            "gpu_utilization": lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
-            "gpu_memory_used": lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-            "gpu_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
-            "gpu_memory_clock": lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
-            "gpu_power": lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
-            "gpu_temperature": lambda: nvml.nvmlDeviceGetTemperature(
+            gpu_gauges.UTILIZATION: lambda: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+            gpu_gauges.MEMORY: lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
+            gpu_gauges.CLOCK: lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
+            gpu_gauges.MEMORY_CLOCK: lambda: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),
+            gpu_gauges.POWER: lambda: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+            gpu_gauges.TEMPERATURE: lambda: nvml.nvmlDeviceGetTemperature(
                 gpu, nvml.NVML_TEMPERATURE_GPU
             ),
         }
@@ -81,5 +83,5 @@ class Gpus:
             reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
             for name, own in _LIMITS.items():
                 bit = getattr(nvml, f"nvmlClocksThrottleReason{own}")
-                values[f"gpu_limited_by_{name}"] = float(bool(reasons & bit))
+                values[gpu_gauges.REASON + name] = float(bool(reasons & bit))
         return values

@@ -1,6 +1,7 @@
 """End all the processes of a command at once, and leave no shared memory."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,13 +12,19 @@ _JANITORS = ("resource_tracker", "torch_shm_manager")
 _PATIENCE_S = 3
 
 
-def kill_all(root: psutil.Process, variable: str, value: str) -> None:
-    """`root`, its descendants, and orphans that have this in their environment.
+def kill_all(roots: Sequence[psutil.Process], variable: str, value: str) -> None:
+    """`roots`, their descendants, and orphans that have this in their environment."""
+    try:
+        _kill(roots, variable, value)
+    except BaseException:  # Ctrl-C must not leave them stopped for ever
+        _kill(roots, variable, value)
+        raise
 
-    All are stopped first, and get no SIGTERM: scripts answer that, or a peer's death, by saving.
-    """
+
+def _kill(roots: Sequence[psutil.Process], variable: str, value: str) -> None:
+    """All are stopped first, and get no SIGTERM: scripts answer that, or a death, by saving."""
     janitors: dict[psutil.Process, bool] = {}
-    while new := _members(root, variable, value) - janitors.keys():
+    while new := _members(roots, variable, value) - janitors.keys():
         for process in new:
             janitors[process] = False
             with suppress(psutil.Error):
@@ -34,14 +41,14 @@ def kill_all(root: psutil.Process, variable: str, value: str) -> None:
             left.unlink(missing_ok=True)
 
 
-def _members(root: psutil.Process, variable: str, value: str) -> set[psutil.Process]:
-    found = set()
-    with suppress(psutil.Error):
-        found = {root, *root.children(recursive=True)}
+def _members(roots: Sequence[psutil.Process], variable: str, value: str) -> set[psutil.Process]:
+    found, since = set(roots), psutil.Process().create_time()
+    for root in roots:
+        with suppress(psutil.Error):
+            found.update(root.children(recursive=True))
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            is_new = process.create_time() >= root.create_time()
-            if is_new and process.environ().get(variable) == value:
+            if process.create_time() >= since and process.environ().get(variable) == value:
                 found.add(process)
     return found
 

@@ -1,4 +1,4 @@
-"""`history`: a row is one report of a job's progress. Also the names of the GPUs' gauges."""
+"""`history`: a row is one report of a job's progress."""
 
 import polars as pl
 
@@ -30,10 +30,5 @@ SCHEMA = pl.Schema(
     }
 )
 
-
-UTILIZATION, CLOCK, TEMPERATURE = "gpu_utilization", "gpu_clock", "gpu_temperature"
-POWER, MEMORY = "gpu_power", "gpu_memory_used"
-REASON = "gpu_limited_by_"
-"""Begins the name of a gauge that is 1 while one reason holds the clock down."""
 MODEL = "gpu_model_"
 """Begins the name of a fact, which the device's number ends."""

@@ -5,16 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from stallmap.model.gpu_gauges import CLOCK, MEMORY, POWER, REASON, TEMPERATURE, UTILIZATION
 from stallmap.model.profile import Profile
-from stallmap.topics.history.schema import (
-    CLOCK,
-    MEMORY,
-    MODEL,
-    POWER,
-    REASON,
-    TEMPERATURE,
-    UTILIZATION,
-)
+from stallmap.topics.history.schema import MODEL
 
 BUSY_PERCENT = 90
 SLOW_CLOCK = 0.9

@@ -8,11 +8,11 @@ import polars as pl
 
 from stallmap.model import units
 from stallmap.model.finding import Finding
+from stallmap.model.gpu_gauges import CLOCK
 from stallmap.model.profile import Profile
 from stallmap.topics.history.analysis import SlowGpu, gpu_health, history
 from stallmap.topics.history.analysis.gpus import FAULTS
 from stallmap.topics.history.analysis.ties import coinciding_shift, straggler
-from stallmap.topics.history.schema import CLOCK
 
 SECTION = "gpus"
 _MOST = 8

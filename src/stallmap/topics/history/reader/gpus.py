@@ -9,6 +9,7 @@ from stallmap.io import numbers
 from stallmap.io.console import COLOUR, without_launcher
 from stallmap.io.delimited import DELIMITERS, Header, TextTable, split_line
 from stallmap.io.source import Source
+from stallmap.model import gpu_gauges
 from stallmap.model.reading import Reading
 from stallmap.readers.base import Context
 from stallmap.topics.history import schema
@@ -16,17 +17,17 @@ from stallmap.topics.history.reader import clocks
 
 _MIB = 2**20
 _GAUGES = {
-    schema.UTILIZATION: ("utilization.gpu sm gputl", "percent", 1),
-    schema.CLOCK: ("clocks.current.sm clocks.sm pclk smclk", "MHz", 1),
-    schema.TEMPERATURE: ("temperature.gpu gtemp temp tmptr", "C", 1),
-    schema.POWER: ("power.draw power.draw.average power.draw.instant pwr power", "W", 1),
-    schema.MEMORY: ("memory.used fb fbusd", "bytes", _MIB),
-    f"{schema.REASON}sw_thermal_slowdown": ("tviol", None, 1),
+    gpu_gauges.UTILIZATION: ("utilization.gpu sm gputl", "percent", 1),
+    gpu_gauges.CLOCK: ("clocks.current.sm clocks.sm pclk smclk", "MHz", 1),
+    gpu_gauges.TEMPERATURE: ("temperature.gpu gtemp temp tmptr", "C", 1),
+    gpu_gauges.POWER: ("power.draw power.draw.average power.draw.instant pwr power", "W", 1),
+    gpu_gauges.MEMORY: ("memory.used fb fbusd", "bytes", _MIB),
+    f"{gpu_gauges.REASON}sw_thermal_slowdown": ("tviol", None, 1),
 }
 """Each gauge's names in the logs, its unit, and the factor to that. Others keep their names."""
 _STAND_INS = {
-    schema.UTILIZATION: ("gract", 100),
-    schema.CLOCK: ("clocks.current.graphics clocks.gr", 1),
+    gpu_gauges.UTILIZATION: ("gract", 100),
+    gpu_gauges.CLOCK: ("clocks.current.graphics clocks.gr", 1),
 }
 _REASONS = {
     "applications_clocks_setting": 0x2,
@@ -205,7 +206,7 @@ def _gauges(cells: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str | None]]:
         if reason in flags:
             states = {"active": 1.0, "not active": 0.0}
             active = flags[reason].str.to_lowercase().replace_strict(states, default=None)
-            yield schema.REASON + reason, active, None
+            yield gpu_gauges.REASON + reason, active, None
         elif "active" in flags:
             mask = flags["active"].str.strip_prefix("0x").str.to_integer(base=16, strict=False)
-            yield schema.REASON + reason, (mask & bit > 0).cast(pl.Float64), None
+            yield gpu_gauges.REASON + reason, (mask & bit > 0).cast(pl.Float64), None

@@ -6,12 +6,12 @@ from typing import cast
 import polars as pl
 
 from stallmap.model import units
+from stallmap.model.gpu_gauges import CLOCK, POWER, TEMPERATURE, UTILIZATION
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Axis, Block, Chart, Column, Section, Series, Table
 from stallmap.report.thinning import binned_means
 from stallmap.topics.history.analysis.gpus import BUSY_PERCENT, GpuHealth, gpu_health
 from stallmap.topics.history.findings.gpus import SECTION
-from stallmap.topics.history.schema import CLOCK, POWER, TEMPERATURE, UTILIZATION
 
 _MOST_LINES, _MOST_POINTS = 8, 200
 _COLUMNS = (
