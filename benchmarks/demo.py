@@ -1,7 +1,7 @@
 """Remake the demo's files: `python -m benchmarks.demo [RECORDING]`.
 
 RECORDING is what `stallmap record` left of the demo's `train.py`. Without it, only the samples are
-packed again. The README and docs/walkthrough.md quote the recording, so update them with it.
+packed again. docs/walkthrough.md and its pictures show the recording, so update them with it.
 """
 
 import gzip

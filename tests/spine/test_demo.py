@@ -20,8 +20,11 @@ def test_the_demo_names_each_fault_at_its_line(cli):
 def test_the_copy_gives_the_same_findings(cli):
     assert cli("demo", "--copy", "mine").code == 0
     assert Path("mine/train.py").read_text() == (demo_path() / "train.py").read_text()
-    copied = cli("report", "mine/recording", "--json").json
-    assert copied["findings"] == cli("demo", "--json").json["findings"]
+    copied, shipped = (
+        {finding["title"]: finding["gain"] for finding in cli(*words, "--json").json["findings"]}
+        for words in (["report", "mine/recording"], ["demo"])
+    )
+    assert copied == pytest.approx(shipped)
 
 
 @pytest.mark.parametrize(

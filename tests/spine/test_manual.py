@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import stallmap
+from stallmap.api.reporting import demo_path
 from stallmap.model.tables import SCHEMAS
 
 ROOT = Path(__file__).parents[2]
@@ -24,7 +25,7 @@ def commands(page):
 
 def scripts(page):
     """Python examples on the demo's files. The others stand in for the reader's own code."""
-    return [code for code in blocks(page, "python") if '"demo/' in code or "tests/" in code]
+    return [code for code in blocks(page, "python") if '"demo/' in code]
 
 
 def name_of(page):
@@ -32,8 +33,7 @@ def name_of(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p) or scripts(p)], ids=name_of)
-def test_examples_run(page, cli, tmp_path):
-    (tmp_path / "tests").symlink_to(ROOT / "tests")
+def test_examples_run(page, cli):
     assert cli("demo", "--copy", "demo").code == 0
     for words in commands(page):
         outcome = cli(*words)
@@ -50,6 +50,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings}
+
+
+def test_no_example_needs_the_checkout():
+    assert [name_of(page) for page in PAGES if "tests/fixtures" in page.read_text()] == []
+
+
+def test_the_walkthrough_follows_the_demo(cli):
+    page = ROOT / "docs" / "walkthrough.md"
+    quoted = re.findall(r"^\d\. (.*)  \[", "".join(blocks(page, "text")), re.MULTILINE)
+    assert quoted == [finding["title"] for finding in cli("demo", "--json").json["findings"]]
+    removed = re.findall(r"^-(.*)", "".join(blocks(page, "diff")), re.MULTILINE)
+    assert removed
+    assert set(removed) <= set((demo_path() / "train.py").read_text().splitlines())
 
 
 def test_every_column_is_documented():
