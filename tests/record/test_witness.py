@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import polars as pl
@@ -12,6 +13,7 @@ import pytest
 import stallmap
 from stallmap.model import recording_format as labels
 from stallmap.model.tables.settings import settings_of
+from stallmap.record.probe.stacks import stack_of
 
 torch = pytest.importorskip("torch")
 NUMBERS = list(range(150_000))
@@ -216,3 +218,23 @@ def test_the_framework_is_the_one_that_runs_the_loop(module, framework, tmp_path
     within = {"__name__": module, "train": lambda: shapes_by_step(tmp_path, [2] * 7)}
     eval("train()", within)
     assert settings_of(stallmap.load(tmp_path).facts).get("framework") == framework
+
+
+def test_workers_that_do_not_keep_up_are_named_at_their_function(tmp_path):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    loader = torch.utils.data.DataLoader(Texts(), 4, sampler=[0] * 48, num_workers=1)
+    with stallmap.recording(tmp_path, warmup=2, steps=8):
+        for batch in loader:
+            model(batch["x"]).sum().backward()
+            optimizer.step()
+    (found,) = (own for own in stallmap.diagnose(tmp_path) if own.cause == "loader")
+    assert found.location.function == "compute"
+
+
+def test_a_stack_is_described_as_it_was_when_it_was_taken():
+    def caller():
+        return stack_of(threading.get_ident()), sys._getframe().f_lineno
+
+    frames, line = caller()
+    assert [frame.f_lineno for frame in frames[-2:]] == [line + 2, line]

@@ -22,8 +22,8 @@ def overhead_warnings(ranks: Sequence[Settings]) -> list[str]:
     if pair := _worst(timed, "unprofiled_step_ns", "profiled_step_ns", _MOST_INSIDE):
         warnings.append(
             f"the captured steps were {pair[1] / pair[0] - 1:.0%} slower than the others: "
-            f"{units.duration(pair[1])} against {units.duration(pair[0])}. The profiler adds to "
-            "each operator, so the host's share of a step looks larger than it is"
+            f"{units.duration(pair[1])} against {units.duration(pair[0])}. Unless the machine's "
+            "speed changed, that is the profiler, and the host's share looks larger than it is"
         )
     if pair := _worst(attached, "step_before_ns", "step_after_ns", _MOST_AFTER):
         warnings.append(

@@ -9,12 +9,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 import torch
 
 from .parallel import dtype_name
+from .stacks import Frame
 
 _LIBRARIES = {
     "transformers": "transformers",
@@ -46,7 +46,7 @@ def versions() -> dict[str, object]:
     }
 
 
-def framework(stack: Iterable[FrameType]) -> dict[str, object]:
+def framework(stack: Iterable[Frame]) -> dict[str, object]:
     """Whose training loop it is, from the stack where a step ends."""
     modules = [str(frame.f_globals.get("__name__")) for frame in stack]
     found = (name for own, name in _LOOPS.items() if any(m.startswith(own) for m in modules))

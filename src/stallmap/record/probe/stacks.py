@@ -12,7 +12,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, NamedTuple
 
 _PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
@@ -22,10 +22,21 @@ _NEVER_OWN = ("torch", "stallmap")
 _RESUMED = re.compile(r"^(?:torch_dynamo_resume_in_|<resume in )(.*?)(?:_at_\d+|>)$")
 _GO_BETWEEN = re.compile(r"<locals>|_call_impl$|^(?:wrapper|inner|decorate_context)$")
 _call = operator.methodcaller("__call__")
-_code, _instruction = operator.attrgetter("f_code"), operator.attrgetter("f_lasti")
 _DATALOADER = "torch.utils.data.dataloader"
 """It has a label of PyTorch's own."""
 _FOR_ITER = dis.opmap["FOR_ITER"]
+
+
+class Frame(NamedTuple):
+    """A frame as it was. The real one moves on whenever its thread gets a turn."""
+
+    f_code: CodeType
+    f_lasti: int
+    f_lineno: int | None
+    f_globals: dict[str, Any]
+
+
+_as_it_is = operator.attrgetter(*Frame._fields)
 
 
 class Stack(NamedTuple):
@@ -49,13 +60,13 @@ class Stacks:
     def look(self) -> tuple[Stack, str | None]:
         """The stack, and the iterator that the training loop is waiting for, if it is.
 
-        The thread stands still meanwhile, so a stack that has been seen before costs little.
+        The thread waits meanwhile, so a stack that has been seen before costs little.
         """
         frames = _innermost_first(self._thread)
-        codes = list(map(_code, frames))  # kept, so that their ids stay theirs
-        key = (*map(id, codes), *map(_instruction, frames))
+        key = tuple(part for frame in frames for part in (id(frame.f_code), frame.f_lasti))
         if (known := self._known.get(key)) is None:
             shown = _shown(frames, self._above)
+            codes = [frame.f_code for frame in frames]  # kept, so that their ids stay theirs
             known = self._known[key] = self._describe(shown), self._feeder(shown), codes
         return known[:2]
 
@@ -65,7 +76,7 @@ class Stacks:
         if not lines.items() <= self._loop.items():
             self._loop, self._known = {**self._loop, **lines}, {}
 
-    def _describe(self, frames: list[FrameType]) -> Stack:
+    def _describe(self, frames: list[Frame]) -> Stack:
         own = [at for at, frame in enumerate(frames) if self._is_own(frame)]
         below = frames[own[-1] + 1 :] if own else frames
         called = (frame for frame in below if not _GO_BETWEEN.search(_qualified(frame)))
@@ -75,7 +86,7 @@ class Stacks:
             _full_name(below[-1]) if below else None,
         )
 
-    def _feeder(self, frames: list[FrameType]) -> str | None:
+    def _feeder(self, frames: list[Frame]) -> str | None:
         """An iterator feeds the loop if it is asked for an item above where steps end."""
         loop = self._loop
         if any(_is_probe(frame) or _module(frame) == _DATALOADER for frame in frames):
@@ -98,7 +109,7 @@ class Stacks:
                 return _type_name(frames[at + 1]) if frames[at + 1 :] else "iterator"
         return None
 
-    def _is_own(self, frame: FrameType) -> bool:
+    def _is_own(self, frame: Frame) -> bool:
         file = frame.f_code.co_filename
         if file not in self._own:
             package = _package(frame)
@@ -109,20 +120,21 @@ class Stacks:
         return self._own[file]
 
 
-def stack_of(thread: int) -> list[FrameType]:
+def stack_of(thread: int) -> list[Frame]:
     """Outermost first."""
     return _shown(_innermost_first(thread), "")
 
 
-def _innermost_first(thread: int) -> list[FrameType]:
-    (tops,) = _without_collecting(map(_call, [sys._current_frames]))
-    callers = itertools.accumulate(itertools.repeat("f_back"), getattr, initial=tops.get(thread))
-    return _without_collecting(itertools.takewhile(bool, callers))
+def _innermost_first(thread: int) -> list[Frame]:
+    top = map(operator.methodcaller("get", thread), map(_call, [sys._current_frames]))
+    names = itertools.chain(top, itertools.repeat("f_back"))
+    frames = itertools.takewhile(bool, itertools.accumulate(names, getattr))
+    return list(map(Frame._make, _without_collecting(map(_as_it_is, frames))))
 
 
-def _shown(innermost_first: list[FrameType], above: str) -> list[FrameType]:
+def _shown(innermost_first: list[Frame], above: str) -> list[Frame]:
     """The probe's wrappers are left out. Where it is at work itself, one frame stands for it."""
-    frames: list[FrameType] = []
+    frames: list[Frame] = []
     for frame in innermost_first:
         if frame.f_code.co_name == above:
             break
@@ -151,19 +163,19 @@ def _is_iterator(code: CodeType) -> bool:
     return bool(is_generator) or code.co_name == "__next__"
 
 
-def _is_probe(frame: FrameType) -> bool:
+def _is_probe(frame: Frame) -> bool:
     return frame.f_code.co_filename.startswith(_PROBE)
 
 
-def _module(frame: FrameType) -> str:
+def _module(frame: Frame) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _package(frame: FrameType) -> str:
+def _package(frame: Frame) -> str:
     return _module(frame).partition(".")[0]
 
 
-def _place(frame: FrameType) -> tuple[str, int, str]:
+def _place(frame: Frame) -> tuple[str, int, str]:
     code = frame.f_code
     # `torch.compile` renames the rest of a function after each graph break.
     return (
@@ -173,15 +185,15 @@ def _place(frame: FrameType) -> tuple[str, int, str]:
     )
 
 
-def _qualified(frame: FrameType) -> str:
+def _qualified(frame: Frame) -> str:
     return str(getattr(frame.f_code, "co_qualname", frame.f_code.co_name))
 
 
-def _full_name(frame: FrameType) -> str:
+def _full_name(frame: Frame) -> str:
     return "stallmap.probe" if _is_probe(frame) else f"{_module(frame)}.{_qualified(frame)}"
 
 
-def _type_name(frame: FrameType) -> str:
+def _type_name(frame: Frame) -> str:
     """The class of a special method, or else the function."""
     parts = [part for part in _qualified(frame).split(".") if part.isidentifier()]
     return next((part for part in reversed(parts) if not part.startswith("__")), "iterator")

@@ -113,14 +113,8 @@ class Loader(Cause):
         always = Intervals.of(steps.start_ns[member, :1], steps.end_ns[member, -1:])
         if in_workers:
             busy = self.facts.samples(member, WORKER).drop_nulls("function")
-            found = sampled_culprit(
-                busy.filter(
-                    pl.col("time_ns").is_between(
-                        always.starts[0], always.ends[0] - pl.col("duration_ns")
-                    )
-                ),
-                always,
-            )
+            start = busy["time_ns"].to_numpy()
+            found = sampled_culprit(busy.filter(always.within(start, start + 1) > 0), always)
         else:
             found = self.facts.culprit(member, tasks)
         return found if found and found.location and not found.in_loop else None
