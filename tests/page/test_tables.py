@@ -9,6 +9,7 @@ from stallmap.report.axes import cut_apart
 from stallmap.report.blocks import Axis, Chart, Column, Heatmap, Section, Series, Table
 from stallmap.report.cells import within_bounds
 from stallmap.report.outline import Outline
+from stallmap.report.summary import ranks_named
 from stallmap.topics.kernels.section import ops
 from tests.traces.timelines import Rank, profile_of
 
@@ -75,6 +76,11 @@ def test_a_link_lands_on_its_own_evidence_and_the_rest_is_folded(open_page):
     expect(page.locator("tr.named")).to_be_in_viewport()
     page.evaluate("location.hash = 'a--filler7'")
     expect(page.locator("#a--filler7")).to_be_in_viewport()
+
+
+def test_a_time_after_the_word_rank_names_no_rank():
+    said = finding("imbalance", "Rank 3 works 2 ms, a usual rank 165.20 ms, a fast rank 900 ns")
+    assert ranks_named(said) == [3]
 
 
 def test_a_finding_that_no_figure_claims_lands_on_the_one_about_its_cause():

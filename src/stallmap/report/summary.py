@@ -31,7 +31,8 @@ class Page:
 
 def ranks_named(finding: Finding) -> list[int]:
     """Those at fault, and then any other that its words single out."""
-    said = re.findall(r"\b[Rr]ank (\d{1,9})\b", " ".join([finding.title, *finding.evidence]))
+    words = " ".join([finding.title, *finding.evidence])
+    said = re.findall(r"\b[Rr]ank (\d{1,9})\b(?![.,]\d| [nµm]s\b)", words)
     return list(dict.fromkeys([*finding.ranks, *map(int, said)]))
 
 
