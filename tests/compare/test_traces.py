@@ -188,3 +188,22 @@ def test_the_page_draws_and_keeps_names_as_text(cli, before, write_trace, open_r
     assert hostile in page.locator("h1").inner_text()
     assert page.locator(".js-plotly-plot").count() == 2
     assert cli("compare", before, after, "-o", after).code == 2
+
+
+def test_python_between_operators_leads_where_the_operators_explain_less(tmp_path):
+    def write(name, operator_us, python_us):
+        events, step_us = [], operator_us + python_us
+        for step in range(12):
+            where = {"ph": "X", "pid": 1, "tid": 1, "ts": 1e6 + step * (step_us + 20)}
+            marker = {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "dur": step_us + 20}
+            operator = {"cat": "cpu_op", "name": "aten::mm", "dur": operator_us + step}
+            events += [where | marker, where | operator]
+        (tmp_path / name).write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+        return tmp_path / name
+
+    before = write("before.json", 20_000, 1_000)
+    leads = [
+        stallmap.compare(before, write(f"{python_us}.json", 35_000, python_us)).changes["name"][0]
+        for python_us in (50_000, 10_000)
+    ]
+    assert leads == ["(host time outside any operator)", "aten::mm"]

@@ -67,7 +67,10 @@ def list_changes(
     )
     credible = pl.col("significant").fill_null(True) | (pl.col("share") >= _LEAST_EXPLAINED)
     # A wait grows by as much as the work that it waits for, which may be several parts. They lead.
-    echo = ((pl.col("kind") == "wait") | (pl.col("name") == UNLABELLED)) & pl.col("rank").is_null()
+    waits, blank = pl.col("kind") == "wait", pl.col("name") == UNLABELLED
+    # So does the time between operators, unless it is more than all of them explain.
+    is_own_work = pl.col("share") > pl.col("share").filter(~waits & ~blank).clip(0).sum()
+    echo = (waits | (blank & ~is_own_work.fill_null(False))) & pl.col("rank").is_null()
     # A slow rank's loss is spread over its kernels, and the wait for it is not.
     culprit = pl.col("rank").is_not_null() & pl.col("significant").fill_null(False)
     leads = culprit & (pl.col("share").fill_null(0) >= _LEAST_EXPLAINED)
