@@ -42,7 +42,7 @@ CASES = [
     _with("parallel+metrics", "rarely", "slow_rank", "log_metrics", 0),
     Case("parallel+big-batch", "parallel", "slow_rank", None, 1),
     Case("parallel+uneven", "parallel", "uneven_work"),
-    Case("parallel+threads", "parallel", "threads", timed=25),
+    Case("parallel+threads", "parallel", "threads"),
     _with("parallel+accumulate", "no-sync", "gradient_sync"),
     _with("parallel+fsdp+accumulate", "no-sync", "gradient_sync"),
     _with("parallel+fsdp+metrics", "rarely", "slow_rank", "log_metrics", 0),

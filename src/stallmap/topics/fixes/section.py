@@ -92,7 +92,7 @@ def measured(baseline: TriedFix, fixes: Sequence[TriedFix], method: str) -> Sect
 
 
 def to_paste(fixes: Sequence[TriedFix]) -> list[Section]:
-    winners = [Text(tried.code) for tried in fixes if tried.status == "faster"]
+    winners = [Text(tried.code, "code") for tried in fixes if tried.status == "faster"]
     return [Section("paste", "Lines to paste", winners)] if winners else []
 
 

@@ -47,6 +47,7 @@ class Shelter:
         self._root = root
         self._writable = tuple(os.path.join(path, "") for path in writable)
         self._folder = functools.lru_cache(4096)(self._behind_links)
+        self._shadow_folder = functools.lru_cache(4096)(self._find_shadow_folder)
 
     def install(self) -> None:
         for target, (place, name, use) in _USES.items():
@@ -116,7 +117,27 @@ class Shelter:
             _copy(seen, shadow)
         return shadow
 
+    def _is_untouched(self, path: str) -> bool:
+        """A quick no to most reads, which would otherwise be slower than in the real job."""
+        above = path.rpartition(os.sep)[0]
+        shadows = self._shadow_folder(above if path[:1] == os.sep else f"{os.getcwd()}/{above}")
+        return shadows is not None and not posix.access(shadows, os.F_OK)
+
+    def _find_shadow_folder(self, folder: str) -> str | None:
+        """None where the script's links make the folder another than it really is."""
+        with suppress(OSError, ValueError):
+            shadow = self._shadow(folder, follow=True)
+            if shadow and os.path.samestat(posix.stat(folder), posix.stat(self._real(shadow))):
+                return None if folder.startswith(self._root) else shadow
+        return None
+
+    def _forget_links(self) -> None:
+        self._folder.cache_clear()
+        self._shadow_folder.cache_clear()
+
     def _for(self, use: str, path: Any, folder: int | None = None) -> Any:
+        if use == _READ and type(path) is str and folder is None and self._is_untouched(path):
+            return path
         if (shadow := self._shadow(path, folder, follow=use != _READ_LINK)) is None:
             return path
         if use in (_EDIT, _REWRITE):
@@ -190,7 +211,7 @@ class Shelter:
             posix.unlink(shadow)
         if _exists(self._real(shadow)):
             _mark(shadow + _GONE)
-        self._folder.cache_clear()
+        self._forget_links()
 
     def _rename(self, original: Any, src: Any, dst: Any, **options: Any) -> None:
         old, new = _within(options.get("src_dir_fd"), src), _within(options.get("dst_dir_fd"), dst)
@@ -223,7 +244,7 @@ class Shelter:
         else:
             target = os.path.abspath(os.path.join(os.path.dirname(link), os.fsdecode(src)))
             original(self._root + self._real(target), self._prepared(shadow, keep=False))
-            self._folder.cache_clear()
+            self._forget_links()
 
     def _link(self, original: Any, src: Any, dst: Any, **options: Any) -> None:
         if self._shadow(src) is None and self._shadow(dst) is None:
