@@ -15,6 +15,7 @@ _JOBS = (
     "plain+metrics",
     "plain+checkpoint",
     "plain+heap",
+    "plain+made-in-loop",
     "lit+evaluation",
     "text+max-length",
     "parallel+big-batch",

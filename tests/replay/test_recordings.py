@@ -19,13 +19,8 @@ def test_the_top_finding_is_the_fault_at_its_function(case):
         assert (top.location.function, case.function in top.title) == (case.function, True)
 
 
-MISSED = {"plain+checkpoint": "predicts 0.32 where saving rarely gained 0.45"}
-
-
 @pytest.mark.parametrize("job", [case.job for case in KEPT])
-def test_the_gain_is_near_the_twins(job, request):
-    if job in MISSED:
-        request.applymarker(pytest.mark.xfail(reason=MISSED[job], strict=True))
+def test_the_gain_is_near_the_twins(job):
     real = json.loads((FOLDER / "gains.json").read_text())[job]
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
 

@@ -10,7 +10,7 @@ from stallmap.model import units
 if TYPE_CHECKING:
     from stallmap.model.tables.settings import Settings
 
-_MOST_INSIDE, _MOST_AFTER, _MOST_MEMORY = 1.10, 1.05, 1.3
+MOST_INSIDE, _MOST_AFTER, _MOST_MEMORY = 1.10, 1.05, 1.3
 _FEWEST_STEPS = 5
 
 
@@ -19,7 +19,7 @@ def overhead_warnings(ranks: Sequence[Settings]) -> list[str]:
     timed = [own for own in ranks if own.get("unprofiled_steps", 0) >= _FEWEST_STEPS]
     attached = [own for own in ranks if own.get("cupti_detached") is False]
     warnings = []
-    if pair := _worst(timed, "unprofiled_step_ns", "profiled_step_ns", _MOST_INSIDE):
+    if pair := _worst(timed, "unprofiled_step_ns", "profiled_step_ns", MOST_INSIDE):
         warnings.append(
             f"the captured steps were {pair[1] / pair[0] - 1:.0%} slower than the others: "
             f"{units.duration(pair[1])} against {units.duration(pair[0])}. Unless the machine's "

@@ -34,7 +34,7 @@ class Figure:
 @dataclass(frozen=True)
 class Text:
     text: str
-    tone: Literal["plain", "note", "warning"] = "plain"
+    tone: Literal["plain", "note", "warning", "code"] = "plain"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from stallmap.report.warnings import grouped
 
 # Control codes, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_TONES = {"plain": "", "note": "dim", "warning": "yellow"}
+_TONES = {"plain": "", "note": "dim", "warning": "yellow", "code": "green"}
 _PIPE_WIDTH = 160
 
 

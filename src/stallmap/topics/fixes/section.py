@@ -80,7 +80,9 @@ def measured(baseline: TriedFix, fixes: Sequence[TriedFix], method: str) -> Sect
         for tried in (baseline, *fixes)
     ]
     frame = pl.DataFrame(rows)
-    blocks: list[Block] = [Table("", frame, filled(frame, _COLUMNS), method, terminal_rows=None)]
+    blocks: list[Block] = [
+        Table("Fixes, best first", frame, filled(frame, _COLUMNS), method, terminal_rows=None)
+    ]
     blocks += [
         Text(f"{tried.name}: {tried.note}.", "note" if tried.same_loss else "warning")
         for tried in fixes

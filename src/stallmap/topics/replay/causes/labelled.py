@@ -167,6 +167,17 @@ class WorkerRestart(LabelledPause):
     spread = (0.8, 1)
     caveat = "Each epoch still waits for its first batch, which the gain leaves out."
 
+    def change(self, state: State) -> State:
+        """After a fork, the first write to each page faults, which slows the rest of the step."""
+        job, calm = self.job, self._lost.max(axis=0) == 0
+        if not calm.any():
+            return super().change(state)
+        work = job.of_kind(Task.HOST)
+        times = job.by_step(job.recorded.durations, work)
+        usual = np.median(times[:, calm], axis=1, keepdims=True)
+        kept = np.where(calm, 1, (usual / times.clip(1)).clip(max=1))
+        return job.scaled(super().change(state), work, kept[job.member, job.step])
+
     def advice(self) -> str:
         if self.facts.settings.get("loader_persistent_workers"):
             return (

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stallmap.model.overhead import MOST_INSIDE
 from stallmap.model.statistics import Floats
 from stallmap.model.tables.settings import Settings
 
@@ -24,10 +25,13 @@ def without_profiler(tasks: pl.DataFrame, operators_a_step: float, settings: Set
 
 
 def residual_slowdown(overhead_ns: float, settings: Settings) -> float:
-    """By what factor the captured steps are still longer, with that overhead taken off.
+    """By what factor the captured steps may still be longer, with that overhead taken off.
 
     Drift would leave the shares as they are. Pages that the profiler makes operators touch would
     not: the rest of the step would then be this much shorter without it.
     """
     inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
-    return max((inside - overhead_ns) / outside, 1) if inside and outside else 1
+    if not (inside and outside):
+        return 1
+    # A few steps cannot rule out the overhead that `record` passes without a warning.
+    return max((inside - overhead_ns) / min(outside, inside / MOST_INSIDE), 1)
