@@ -25,6 +25,12 @@ def test_the_gain_is_near_the_twins(job):
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
 
 
+@pytest.mark.parametrize(("name", "cause"), [("anomaly", "anomaly_mode"), ("unfused", "optimizer")])
+def test_a_setting_is_named_only_where_it_is_on(fixtures, name, cause):
+    found = stallmap.diagnose(fixtures / "faults" / f"small-{name}")
+    assert {finding.cause for finding in found} & {"anomaly_mode", "optimizer"} == {cause}
+
+
 # Recordings of the first release, in which timed waits stand in for a device.
 @pytest.mark.parametrize(
     ("name", "kind", "rank", "twin", "removed"),

@@ -3,22 +3,17 @@
 import math
 import re
 
+import charset_normalizer
+
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
 def decode(data: bytes | bytearray) -> str:
     """Text with `\\n` line ends. Logs are no prose, so none is refused as too disorderly."""
-    if data.isascii() and b"\0" not in data:
-        return _with_line_feeds(data.decode())
-    import charset_normalizer
-
     found = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     ).best()
-    return _with_line_feeds(data.decode(errors="replace") if found is None else str(found))
-
-
-def _with_line_feeds(text: str) -> str:
+    text = data.decode(errors="replace") if found is None else str(found)
     return re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
 
 
