@@ -74,7 +74,10 @@ class Result(ABC):
     def _sections(self) -> list[Section]: ...
 
     def _title(self) -> str:
-        return " → ".join(listed(profile.runs, 3) for profile in self._inputs)
+        names = [listed(profile.runs, 3) for profile in self._inputs]
+        if len(set(names)) < len(names):
+            names = [listed((own.path for own in profile.sources), 1) for profile in self._inputs]
+        return " → ".join(names)
 
     def _headline(self) -> str:
         said = verdict(self.findings, bool(self.notices))
