@@ -33,10 +33,10 @@ _LABELS = {name: label for name, label in vars(recording_format).items() if name
 class Options:
     warmup: int
     steps: int
-    stacks: bool
-    shapes: bool
-    memory: bool
-    stall_after: float | None
+    stacks: bool = False
+    shapes: bool = False
+    memory: bool = False
+    stall_after: float | None = None
     overwrite: bool
 
     def plan(self, folder: str, journals: str) -> Plan:

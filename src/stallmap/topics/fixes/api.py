@@ -55,10 +55,11 @@ class Trials(Result):
         self.step_ns = race.baseline.step_ns if race else _step_ns(report.profile)
         tried = (self._judged(arm) for arm in (race.arms if race else ()))
         self.fixes = sorted(tried, key=lambda own: own.rank)
+        self._winners = [self._judged(arm) for arm in (race.winners() if race else ())]
         joint = race.together() if race else None
         self.together = self._judged(joint) if joint else None
         """All that helped, at once. That is the winner itself if there is only one."""
-        self.verdict = section.verdict(self.fixes, self.together)
+        self.verdict = section.verdict(self.fixes, self._winners, self.together)
         said = map(Notice, filter(None, [stop, self._doubt()]))
         super().__init__(report.profile, findings=report.findings, notices=[*report.notices, *said])
 
@@ -83,10 +84,9 @@ class Trials(Result):
             + ". Ranges are 95% intervals."
         )
         joint = [self.together] if self.together and self.together not in self.fixes else []
-        best = {arm.proposal.name for arm in race.winners()}
         return [
             section.measured(baseline, [*self.fixes, *joint], method if runs else ""),
-            *section.to_paste([tried for tried in self.fixes if tried.name in best]),
+            *section.to_paste(self._winners),
         ]
 
     def _judged(self, arm: Arm) -> TriedFix:

@@ -55,15 +55,17 @@ def pointers(profile: Profile) -> list[Section]:
     return [Section("try", "Test the advice", [Text(text)])]
 
 
-def verdict(fixes: Sequence[TriedFix], together: TriedFix | None) -> str:
+def verdict(
+    fixes: Sequence[TriedFix], winners: Sequence[TriedFix], together: TriedFix | None
+) -> str:
     if not fixes:
         return "No fix that can be applied from outside the script fits this job."
     best = min([fixes[0], together or fixes[0]], key=lambda tried: tried.rank)
     if best.status != "faster":
         measured = any(tried.gain is not None for tried in fixes)
         return "No fix gained beyond the noise." if measured else "No fix could be measured."
-    winners = [tried.name for tried in fixes if tried.status == "faster"]
-    subject = best.name if best in fixes else f"Together, {units.listed(winners)}"
+    names = units.listed(tried.name for tried in winners)
+    subject = best.name if best in fixes else f"Together, {names}"
     return f"{subject} saved {_gain(best)} of the step."
 
 
@@ -93,9 +95,9 @@ def measured(baseline: TriedFix, fixes: Sequence[TriedFix], method: str) -> Sect
     return Section("try", "Measured fixes", blocks)
 
 
-def to_paste(fixes: Sequence[TriedFix]) -> list[Section]:
-    winners = [Text(tried.code, "code") for tried in fixes if tried.status == "faster"]
-    return [Section("paste", "Lines to paste", winners)] if winners else []
+def to_paste(winners: Sequence[TriedFix]) -> list[Section]:
+    lines = [Text(tried.code, "code") for tried in winners]
+    return [Section("paste", "Lines to paste", lines)] if lines else []
 
 
 def _gain(tried: TriedFix) -> str:

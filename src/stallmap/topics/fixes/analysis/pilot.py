@@ -17,15 +17,7 @@ _AFTERWARDS_S = 2
 
 
 def record_briefly(runner: Runner, folder: Path, log: Path, overwrite: bool) -> None:
-    options = Options(
-        warmup=_WARMUP,
-        steps=_CAPTURED,
-        stacks=False,
-        shapes=False,
-        memory=False,
-        stall_after=None,
-        overwrite=overwrite,
-    )
+    options = Options(warmup=_WARMUP, steps=_CAPTURED, overwrite=overwrite)
     with open_folder(folder, options) as own:
         saved_at = []
 

@@ -49,7 +49,6 @@ class Race:
         self.warmup = _WARMUP + self._prefetched
         self.steps = 0
         self._runs = 0
-        self._start_s = 0.0
         self._wall_s: dict[str, float] = {}
         self._draws_anew = any(proposal.draws_anew for proposal in proposals)
 
@@ -92,15 +91,15 @@ class Race:
         seen = self._steps_of(run)
         if len(seen) < LEAST_STEPS:
             raise UsageError(f"the command makes {units.counted(made, 'step')}, too few to time")
-        self._start_s = run.wall_s - seen.sum() / 1e9
+        start_s = run.wall_s - seen.sum() / 1e9
         cycle = period(seen)
         if epoch and math.lcm(cycle, epoch) <= len(seen):  # workers begin each epoch empty
             cycle = math.lcm(cycle, epoch)
-        wanted = steps or max(fewest, max(_TIMED_S, self._start_s / 2) * 1e9 / seen.mean())
+        wanted = steps or max(fewest, max(_TIMED_S, start_s / 2) * 1e9 / seen.mean())
         self.steps = min(math.ceil(wanted / cycle), len(seen) // cycle) * cycle
         self.baseline.period = cycle
         self._keep_baseline(0, run, None)
-        self._wall_s[AS_IT_IS] = self._start_s + seen[: self.steps].sum() / 1e9
+        self._wall_s[AS_IT_IS] = start_s + seen[: self.steps].sum() / 1e9
 
     def _field(self, deadline: float) -> list[Arm]:
         """Who runs in the next round: first those with the fewest runs, as far as time allows."""
