@@ -182,6 +182,7 @@ def test_ddp_and_fsdp_say_how_they_reduce(script, tmp_path):
             ddp = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4), bucket_cap_mb=2)
             run("ddp", ddp, lambda skip: ddp.no_sync() if skip else contextlib.nullcontext())
             fsdp = fully_shard(torch.nn.Linear(4, 4))
+            fsdp.set_modules_to_forward_prefetch([fsdp])
             sync = fsdp.set_requires_gradient_sync
             run("fsdp2", fsdp, lambda skip: contextlib.nullcontext(sync(not skip)))
             job.kept = ddp
@@ -190,7 +191,8 @@ def test_ddp_and_fsdp_say_how_they_reduce(script, tmp_path):
         torch=True,
     )
     subprocess.run([sys.executable, path], cwd=tmp_path, check=True, timeout=PATIENCE_S)
-    for name, own in (("ddp", {"ddp_bucket_bytes": 2 << 20}), ("fsdp2", {"fsdp_units": 1})):
+    sharded = {"fsdp_units": 1, "fsdp_forward_prefetch": True}
+    for name, own in (("ddp", {"ddp_bucket_bytes": 2 << 20}), ("fsdp2", sharded)):
         profile = stallmap.load(tmp_path / name)
         expected = {"data_parallel": name, "backwards_per_step": 3, "reductions_per_step": 2, **own}
         assert expected.items() <= settings_of(profile.facts, rank=1).items()

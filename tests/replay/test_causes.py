@@ -311,3 +311,30 @@ def test_a_job_that_replays_graphs_is_not_told_to(tmp_path):
     job.work("cudaGraphLaunch", 0.01, "cuda_runtime")
     (finding,) = stallmap.diagnose(job.save(tmp_path))
     assert (finding.cause, "reduce-overhead" in finding.advice) == ("launch", False)
+
+
+def ddp_job(reduce, on_device):
+    job = Cluster(2)
+    for _ in range(4):
+        with job.step():
+            with job.range("DistributedDataParallel.forward"):
+                job.kernel("gemm", 20) if on_device else job.work("aten::mm", 20)
+            job.all_reduce(reduce) if on_device else job.gloo(reduce)
+            job.item() if on_device else job.work("aten::add_", 0.1)
+    return job
+
+
+@pytest.mark.parametrize(("on_device", "advised"), [(True, "bf16_compress"), (False, "no_sync")])
+def test_the_gain_under_ddp_is_that_of_half_the_transfers(on_device, advised, tmp_path):
+    profile = stallmap.load(ddp_job(30, on_device).save(tmp_path))
+    (finding,) = stallmap.diagnose(profile)
+    half, none = (1 - ddp_job(ms, on_device).step_ms / 50.2 for ms in (15, 0.01))
+    assert advised in finding.advice
+    assert finding.gain == pytest.approx(half, abs=0.01)
+    assert stallmap.what_if(profile, without="exposed").gain == pytest.approx(none, abs=0.01)
+
+
+def test_gradients_that_are_in_bf16_already_are_not_compressed(tmp_path):
+    for path in ddp_job(30, True).save(tmp_path).iterdir():
+        path.write_text(path.read_text().replace("Sum_f32", "Sum_bf16"))
+    assert "no_sync" in stallmap.diagnose(tmp_path)[0].advice

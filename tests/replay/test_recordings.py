@@ -39,7 +39,7 @@ def test_a_setting_is_named_only_where_it_is_on(fixtures, name, cause):
         ("2-ddp-input", "input", 1, "2-ddp-workers", 1),
         ("2-ddp-checkpoint", "pause", 0, "2-ddp-healthy", 0.9),
         ("2-ddp-straggler", "straggler", 1, "2-ddp-healthy", 1),
-        ("2-ddp-communication", "communication", None, "2-ddp-healthy", 1),
+        ("2-ddp-communication", "communication", None, "2-ddp-healthy", 0.5),
         ("2-ddp-stall", "pause", 1, "2-ddp-healthy", 1),
         ("2-ddp-imbalance", "imbalance", None, "2-ddp-healthy", 1),
     ],

@@ -93,8 +93,11 @@ class Passes:
         if group not in self._units:
             self._units.add(group)
             reshards = self._seen.get("fsdp_reshard_after_forward") or group._reshard_after_forward
+            unit = group.modules[0] if hasattr(group, "modules") else group.module
+            ahead = getattr(unit._get_fsdp_state(), "_states_to_forward_prefetch", None)
             self._seen.update(
                 data_parallel="fsdp2",
+                fsdp_forward_prefetch=bool(ahead or self._seen.get("fsdp_forward_prefetch")),
                 fsdp_units=len(self._units),
                 fsdp_sharding_strategy="HYBRID_SHARD" if group._is_hsdp else "FULL_SHARD",
                 fsdp_reshard_after_forward=bool(reshards),  # the root never does

@@ -59,7 +59,7 @@ def what_if(
         raise UsageError(f"without takes {listed(known, 50)}, not {min(unknown)!r}")
     for cause in removable:
         if unwanted & {cause.kind, cause.name} and cause.applies(state, 0):
-            state = cause.change(state)
+            state = cause.removed(state)
     for rank in [like_others] if isinstance(like_others, int) else like_others:
         state = like_peers(job, found.phases, state, _member(found, rank), loading=True)
     gain, step = job.gain(sped_up(job, state) if faster else state), job.recorded_steps.mean()

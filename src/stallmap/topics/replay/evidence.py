@@ -65,7 +65,7 @@ class Evidence:
     def sharding(self) -> str | None:
         """`fsdp1`, `fsdp2` or `deepspeed`."""
         if stated := self.settings.get("data_parallel"):
-            return None if stated == "ddp" else stated
+            return stated if stated in ("fsdp1", "fsdp2", "deepspeed") else None
         signs = {"fsdp2": "^FSDP::", "fsdp1": r"^FullyShardedDataParallel\."}
         return next((name for name, sign in signs.items() if self.has_span(sign)), None)
 

@@ -42,7 +42,7 @@ class Draft(NamedTuple):
 class Cause(ABC):
     kind: ClassVar[str]
     name: ClassVar[str] = ""
-    label: ClassVar[str]
+    label: str
     """The change, in the table of what-ifs."""
     caveat: ClassVar[str | None] = None
     spread: tuple[float, float] = (1, 1)
@@ -60,7 +60,11 @@ class Cause(ABC):
 
     @abstractmethod
     def change(self, state: State) -> State:
-        """The job without this cause."""
+        """The job with the fix that is advised."""
+
+    def removed(self, state: State) -> State:
+        """The job without this cause, where the fix leaves a part that could go too."""
+        return self.change(state)
 
     @abstractmethod
     def describe(self) -> Draft: ...
