@@ -21,10 +21,12 @@ _MARGIN = 1.08
 """On the standard error, for noise that no model here fits. It keeps false alarms under `ALPHA`."""
 _RUN_MARGIN = 1.1
 """On top of that between runs, which are too few to show whether their noise is normal."""
-_MOST_DRIFT = 0.1
+MOST_DRIFT = 0.1
 """The deviation, as a share of the mean, up to which a drift may outlast a short recording."""
 _DRIFT_PRIOR = 3
 """The extra weight of such drifts, which makes a thin recording inconclusive more readily."""
+_PAIR_OFFSET, _PRIOR_PAIRS = 0.02, 3
+"""Two processes of one program differ by about this, which counts as much as so many pairs."""
 _TINY = 1e-24
 
 # The models of noise: a part that carries over from step to step, plus an independent rest.
@@ -108,6 +110,20 @@ def _between_runs(before: Sequence[Floats], after: Sequence[Floats]) -> Noise:
     return Noise.plain(variance / len(before), variance / len(after), df)
 
 
+def noise_of_pairs(differences: Sequence[Floats]) -> Noise:
+    """For runs that took turns: each pair's differences, turn by turn, as shares of the mean.
+
+    The machine's drift has dropped out. What lasts through a run, such as where its memory lies,
+    shows only between pairs, and one or two of those say little.
+    """
+    means, count = np.array([pair.mean() for pair in differences]), len(differences)
+    within = np.mean([pair.var(ddof=1) / len(pair) for pair in differences])
+    df = _PRIOR_PAIRS + count - 1
+    variance = (_PRIOR_PAIRS * (within + _PAIR_OFFSET**2) + count * means.var()) / df
+    half = np.array([max(variance, within) / count / 2])
+    return Noise.plain(half, half, df)
+
+
 def _within_runs(sides: Sequence[Floats]) -> Noise:
     """Welch's test under each model of correlation, weighted by how well that model fits.
 
@@ -129,7 +145,7 @@ def _within_runs(sides: Sequence[Floats]) -> Noise:
         fit = fit - varies * (np.log(spectra[:, 1:]).sum(axis=1) + (count - 1) * np.log(scale)) / 2
         # A handful of steps cannot refute a slow drift of any size, which would explain every
         # change away. So one that outlasts the recording counts only while it is plausible.
-        too_wide = scale > (_MOST_DRIFT * side.mean(axis=1, keepdims=True)) ** 2
+        too_wide = scale > (MOST_DRIFT * side.mean(axis=1, keepdims=True)) ** 2
         fit = np.where(unseen & too_wide & varies, -np.inf, fit)
         variances.append(scale * spectra[:, 0] / count)
         spreads.append(variances[-1] ** 2 / (count - 1))

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stallmap.model.noise import MOST_DRIFT
 from stallmap.model.profile import Profile
 from stallmap.model.statistics import Floats, margin_of_mean
 from stallmap.model.tables.settings import settings_of
@@ -41,15 +42,17 @@ class Experiment:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """What the fix leaves uncertain, with the 95% margin of the steps and the replay's error.
+        """What the fix leaves uncertain, with the noise and the replay's error.
 
-        The two are independent, so they add as squares. One step cannot show that a cost recurs.
+        Besides the steps' margin, the cost may drift against the rest of the step for longer than
+        was recorded. Independent parts add as squares. One step cannot show that a cost recurs.
         """
         gain, error = self.gain, self.cause.job.error
         low, high = self.cause.reach(gain)
         slower = residual_slowdown(self.cause.job.overhead_ns, self.cause.facts.settings)
         high *= slower / (1 + min(high, 1) * (slower - 1))
-        below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], self.margin) + error
+        noise = np.hypot(self.margin, MOST_DRIFT * gain * (1 - gain))
+        below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], noise) + error
         return (0 if len(self.savings) < 2 else max(gain - below, 0)), min(gain + above, 1)
 
     @cached_property

@@ -22,7 +22,6 @@ _LEAST_CHECKS = 10
 
 class AnomalyMode(Cause):
     kind, name, label = "hotspot", "anomaly_mode", "Anomaly detection off"
-    spread = (0.9, 1.2)
     caveat = "Saving a traceback for each operator is seen only by `record`, or with stacks."
 
     def _checking(self, member: int) -> Intervals:
@@ -42,6 +41,10 @@ class AnomalyMode(Cause):
     def change(self, state: State) -> State:
         changed = state.lasting(state.durations * (1 - self._shares))
         return self.job.released(changed, Task.SYNC)
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        """It slows the operators in between too, by up to half as much as is seen."""
+        return 0.9 * gain, gain + min(gain, 1 - gain) / 2
 
     def describe(self) -> Draft:
         facts, job = self.facts, self.job

@@ -8,6 +8,7 @@ from stallmap.model import units
 from stallmap.model.statistics import Floats
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.causes.base import (
+    EXPLAINS,
     LEAST_GAIN,
     THINNED,
     THINNED_REACH,
@@ -84,7 +85,10 @@ class HostCode(Cause):
         return self.job.scaled(state, self._tasks, 1 - share * (1 - self._kept))
 
     def reach(self, gain: float) -> tuple[float, float]:
-        return super().reach(gain) if self._kept else (0.8 * gain, gain)
+        """Freeing what a function made is charged to its caller's lines."""
+        if self._kept or not self._culprit:
+            return super().reach(gain)
+        return 0.8 * gain, gain / (self._culprit.share if self._culprit.share >= EXPLAINS else 1)
 
     def describe(self) -> Draft:
         facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
