@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from stallmap.record.brief import Runner
+from stallmap.record.brief import Entry, Runner
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def run_briefly(tmp_path, home):
     def run(command, writable=(), steps=8, limit_s=300, **order):
         log = tmp_path / "log.txt"
         runner = Runner(command, tmp_path, writable)
-        done = runner.run(log, warmup=2, steps=steps, limit_s=limit_s, **order)
+        (done,) = runner.run([Entry(log, limit_s, **order)], warmup=2, steps=steps)
         return done, log.read_text()
 
     return run

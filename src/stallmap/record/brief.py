@@ -3,7 +3,6 @@
 import getpass
 import json
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -11,19 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-import msgspec
 import psutil
 
 from stallmap.io.scratch import temporary_folder
 from stallmap.model import units
 from stallmap.record.confinement import can_confine, confined
-from stallmap.record.killing import kill_all
+from stallmap.record.endings import Failure, Run, crash, handed_in, have_made
+from stallmap.record.killing import killed_afterwards
 from stallmap.record.launch import probed_environment, start
 from stallmap.record.probe.plan import TRIAL_VARIABLE
 from stallmap.record.probe.trial.order import Order
 from stallmap.record.probe.trial.shelter import MADE
+from stallmap.record.turns import Gate, room_for_runs
 
 _POLL_S = 0.1
 _TORCH_WITHIN_S = 180
@@ -39,32 +39,15 @@ _CACHES = {
     "CUDA_CACHE_PATH": "{home}/.nv",
 }
 """Downloads and compiled code, which later runs should find. Native code and compilers use them."""
-_ERROR = re.compile(r"^(?:\[\w+\]: ?)?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
-_LAUNCHERS_ERRORS = ("ChildFailedError", "CalledProcessError", "ProcessRaisedException")
-_NO_MEMORY = re.compile(r"out of memory|MemoryError|can't allocate memory|SIGKILL|signal: Killed")
-_LOG_TAIL = 1 << 18
 
 
-class Times(msgspec.Struct):
-    """What a rank hands in."""
+class Entry(NamedTuple):
+    """One run to be made."""
 
-    rank: int
-    world_size: int
-    ends_ns: list[int]
-    losses: list[float]
-
-
-@dataclass(frozen=True)
-class Failure:
-    kind: Literal["crashed", "out_of_memory", "timed_out"]
-    cause: str
-
-
-@dataclass(frozen=True)
-class Run:
-    ranks: list[Times]
-    wall_s: float
-    failure: Failure | None
+    log: Path
+    limit_s: float
+    fixes: Sequence[tuple[str, dict[str, Any]]] = ()
+    twist: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,41 +60,49 @@ class Runner:
 
     def run(
         self,
-        log: Path,
+        entries: Sequence[Entry],
         *,
         warmup: int,
         steps: int,
-        limit_s: float,
-        fixes: Sequence[tuple[str, dict[str, Any]]] = (),
-        twist: str | None = None,
+        turn: int = 0,
         is_done: Callable[[], bool] = lambda: False,
-    ) -> Run:
-        """Until every rank has made its steps, `is_done` says so, or the command ends."""
-        began = time.monotonic()
+    ) -> list[Run]:
+        """Each goes on until its ranks have made their steps, `is_done` says so, or it ends.
+
+        With `turn`, each waits after its warm-up, and they then make that many steps at a time.
+        """
         with ExitStack() as stack:
-            folder = stack.enter_context(temporary_folder(self.scratch)).resolve()
-            temporary = str(stack.enter_context(temporary_folder()))
-            environment = _with_defaults(probed_environment() | dict(self.environment))
-            named = [*_SYSTEM, *_caches(environment), *self.writable, str(folder), temporary]
-            writable = sorted({*named, *map(os.path.realpath, named)})
-            order = Order(str(folder), writable, warmup, steps, list(fixes), twist)
-            environment |= {"TMPDIR": temporary, TRIAL_VARIABLE: json.dumps(order)}
-            stack.callback(_remove_new_folders, Path(order.shadows))
-            reaping, roots = stack.enter_context(ExitStack()), list[psutil.Process]()
-            stack.callback(kill_all, roots, TRIAL_VARIABLE, environment[TRIAL_VARIABLE])
-            process = reaping.enter_context(self._start(environment, writable, log))
-            roots.append(psutil.Process(process.pid))
-            failure = None
-            while process.poll() is None and not (_have_made(order) or is_done()):
-                if failure := _overdue(order, time.monotonic() - began, limit_s):
-                    break
-                time.sleep(_POLL_S)
-            if process.returncode:
-                failure = _crash(process.returncode, log)
-            ranks = _handed_in(order)
-        return Run(ranks, time.monotonic() - began, failure)
+            every = []
+            for entry in entries:
+                own = stack.enter_context(ExitStack())
+                every.append(self._start(own, entry, warmup, steps, turn))
+                every[-1].advance(is_done)
+            waiting = every
+            while waiting := [own for own in reversed(waiting) if own.result is None]:
+                for running in waiting:
+                    running.advance(is_done)
+        return [own.result for own in every if own.result]
 
     def _start(
+        self, stack: ExitStack, entry: Entry, warmup: int, steps: int, turn: int
+    ) -> "_Running":
+        folder = stack.enter_context(temporary_folder(self.scratch)).resolve()
+        temporary = str(stack.enter_context(temporary_folder()))
+        environment = _with_defaults(probed_environment() | dict(self.environment))
+        named = [*_SYSTEM, *_caches(environment), *self.writable, str(folder), temporary]
+        writable = sorted({*named, *map(os.path.realpath, named)})
+        fixes = list(entry.fixes)
+        order = Order(str(folder), temporary, writable, warmup, steps, turn, fixes, entry.twist)
+        environment |= {"TMPDIR": temporary, TRIAL_VARIABLE: json.dumps(order)}
+        stack.callback(_remove_new_folders, Path(order.shadows))
+        gate = Gate(order, stack)
+        reaping, mark = stack.enter_context(ExitStack()), environment[TRIAL_VARIABLE]
+        roots = stack.enter_context(killed_afterwards(TRIAL_VARIABLE, mark))
+        process = reaping.enter_context(self._spawn(environment, writable, entry.log))
+        roots.append(psutil.Process(process.pid))
+        return _Running(entry, order, process, gate, stack.close)
+
+    def _spawn(
         self, environment: dict[str, str], writable: list[str], log: Path
     ) -> "subprocess.Popen[bytes]":
         """In a session of its own, so that Ctrl-C reaches only us."""
@@ -122,6 +113,43 @@ class Runner:
                 return start(self.command, environment, start_new_session=True, **streams)
 
             return confined(begin, [*writable, str(log)]) if is_confined(writable) else begin()
+
+
+@dataclass
+class _Running:
+    entry: Entry
+    order: Order
+    process: "subprocess.Popen[bytes]"
+    gate: Gate
+    end: Callable[[], None]
+    spent_s: float = 0
+    result: Run | None = None
+
+    def advance(self, is_done: Callable[[], bool]) -> None:
+        """To the end of its turn, or of the run."""
+        began, failure, is_held = time.monotonic() - self.spent_s, None, False
+        self.gate.release()
+        while self.process.poll() is None and not (have_made(self.order) or is_done()):
+            if is_held:
+                self.spent_s = time.monotonic() - began
+                return
+            if failure := self._overdue(time.monotonic() - began):
+                break
+            is_held = self.gate.hold(within_s=_POLL_S)
+        if self.process.returncode:
+            failure = crash(self.process.returncode, self.entry.log)
+        ranks = handed_in(self.order)
+        room = room_for_runs(self.process.pid, ranks) if self.process.poll() is None else 1
+        self.end()
+        self.result = Run(ranks, time.monotonic() - began, failure, room)
+
+    def _overdue(self, elapsed_s: float) -> Failure | None:
+        after = f"after {units.duration(elapsed_s * 1e9)}"
+        if elapsed_s > _TORCH_WITHIN_S and not os.path.exists(self.order.began):
+            return Failure("timed_out", f"no Python process had imported torch {after}")
+        if elapsed_s > self.entry.limit_s:
+            return Failure("timed_out", f"it had not made its steps {after}")
+        return None
 
 
 def is_confined(writable: Sequence[str]) -> bool:
@@ -150,42 +178,6 @@ def _caches(environment: Mapping[str, str]) -> list[str]:
         with suppress(OSError):
             os.makedirs(path, exist_ok=True)
     return paths
-
-
-def _handed_in(order: Order) -> list[Times]:
-    # Python's JSON has NaN, which a loss can be.
-    files = Path(order.folder).glob("*.json")
-    every = (msgspec.convert(json.loads(file.read_bytes()), Times) for file in files)
-    longest = {own.rank: own for own in sorted(every, key=lambda own: len(own.ends_ns))}
-    return [longest[rank] for rank in sorted(longest)]
-
-
-def _have_made(order: Order) -> bool:
-    """A process that has fewer steps has ended by itself, and the command's code says how."""
-    whole = [own for own in _handed_in(order) if len(own.ends_ns) == order.warmup + order.steps]
-    return bool(whole) and len(whole) >= whole[0].world_size
-
-
-def _overdue(order: Order, elapsed_s: float, limit_s: float) -> Failure | None:
-    after = f"after {units.duration(elapsed_s * 1e9)}"
-    if elapsed_s > _TORCH_WITHIN_S and not os.path.exists(order.began):
-        return Failure("timed_out", f"no Python process had imported torch {after}")
-    if elapsed_s > limit_s:
-        return Failure("timed_out", f"it had not made its steps {after}")
-    return None
-
-
-def _crash(exit_code: int, log: Path) -> Failure:
-    with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _LOG_TAIL))
-        text = file.read().decode(errors="replace")
-    errors = [own for own in _ERROR.findall(text) if not any(n in own for n in _LAUNCHERS_ERRORS)]
-    # The other ranks fail after the first, for lack of it.
-    own = [error for error in errors if "Connection" not in error] or errors
-    ended = f"it ended with {f'signal {-exit_code}' if exit_code < 0 else f'code {exit_code}'}"
-    last = own[-1] if own else ": ".join([ended, *text.strip().splitlines()[-1:]])
-    no_memory = exit_code == -9 or _NO_MEMORY.search(last if own else text)
-    return Failure("out_of_memory" if no_memory else "crashed", units.shorten(last.strip(), 300))
 
 
 def _remove_new_folders(shadows: Path) -> None:

@@ -1,8 +1,10 @@
 """End all the processes of a command at once, and leave no shared memory."""
 
+import subprocess
+import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -12,13 +14,20 @@ _JANITORS = ("resource_tracker", "torch_shm_manager")
 _PATIENCE_S = 3
 
 
-def kill_all(roots: Sequence[psutil.Process], variable: str, value: str) -> None:
-    """`roots`, their descendants, and orphans that have this in their environment."""
-    try:
-        _kill(roots, variable, value)
-    except BaseException:  # Ctrl-C must not leave them stopped for ever
-        _kill(roots, variable, value)
-        raise
+@contextmanager
+def killed_afterwards(variable: str, value: str) -> Iterator[list[psutil.Process]]:
+    """Those put in the list, their descendants, and orphans that have this in their environment.
+
+    A guard does it if we are killed ourselves, as a suspended process would otherwise never end.
+    """
+    roots: list[psutil.Process] = []
+    guarding = [sys.executable, "-P", __file__, variable, value]
+    with subprocess.Popen(guarding, stdin=subprocess.PIPE, start_new_session=True) as guard:
+        try:
+            yield roots
+        finally:
+            _kill(roots, variable, value)
+            guard.kill()
 
 
 def _kill(roots: Sequence[psutil.Process], variable: str, value: str) -> None:
@@ -65,3 +74,8 @@ def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return False
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    _kill([], *sys.argv[1:])

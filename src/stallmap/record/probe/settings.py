@@ -7,12 +7,13 @@ import os
 import platform
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import torch
 
+from .limits import core_quotas
 from .parallel import dtype_name
 from .stacks import Frame
 
@@ -29,7 +30,6 @@ _LOOPS = {
     "pytorch_lightning.loops": "lightning",
 }
 _LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
-_CGROUPS = "/sys/fs/cgroup"
 
 
 def versions() -> dict[str, object]:
@@ -70,32 +70,9 @@ def cores() -> dict[str, object]:
     return {
         "intra_op_threads": torch.get_num_threads(),
         "inter_op_threads": torch.get_num_interop_threads(),
-        "allowed_cores": float(min([allowed, *_quotas()])),
+        "allowed_cores": float(min([allowed, *core_quotas()])),
         "local_world_size": next((int(size) for size in sizes if size.isdecimal()), None),
     }
-
-
-def _quotas() -> Iterator[float]:
-    """In cores, of the process's control group and those above it, in either version."""
-    with suppress(OSError), open("/proc/self/cgroup", encoding="utf-8") as groups:
-        for line in groups:
-            _, controllers, path = line.strip().split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            parts = path.split("/")
-            for depth in range(len(parts)):
-                folder = os.path.join(_CGROUPS, controllers, *parts[: depth + 1])
-                with suppress(OSError, ValueError):  # "max" is no number
-                    quota, period = map(int, _words(os.path.join(folder, own) for own in files))
-                    if quota > 0:
-                        yield quota / period
-
-
-def _words(paths: Iterable[str]) -> Iterator[str]:
-    for path in paths:
-        with open(path, encoding="utf-8") as file:
-            yield from file.read().split()
 
 
 def modes() -> dict[str, object]:

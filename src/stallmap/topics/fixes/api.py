@@ -13,7 +13,7 @@ from stallmap.api.result import Result
 from stallmap.io.scratch import Scratch
 from stallmap.model import units
 from stallmap.model.errors import OutputError, UsageError
-from stallmap.model.noise import LEAST_STEPS, from_runs
+from stallmap.model.noise import LEAST_STEPS
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.model.tables.settings import settings_of
@@ -78,8 +78,10 @@ class Trials(Result):
             name=AS_IT_IS, cause="", code="", status="same", runs=runs, step_ns=self.step_ns
         )
         period = race.baseline.period
+        turns = race.turns
+        timed = f"{turns.each_run} turns of {turns.timed}" if turns else race.steps
         method = (
-            f"Each run times {race.steps} steps after {race.warmup}, without a profiler"
+            f"Each run times {timed} steps after {race.warmup}, without a profiler"
             + f", in whole periods of {period}" * (period > 1)
             + ". Ranges are 95% intervals."
         )
@@ -98,9 +100,9 @@ class Trials(Result):
         if not (self._race and self._race.ran_out_of_time):
             return None
         timed = [own for own in self.fixes if own.status in ("faster", "same", "slower")]
-        if any(not from_runs(len(self._race.baseline.steps_ns), own.runs) for own in timed):
+        if any(own.runs < 2 for own in timed):
             return (
-                "time ran out after one run of some fixes, whose ranges leave out how runs differ "
+                "time ran out after one run of some fixes, which cannot show how runs differ "
                 "from each other. Give a larger --budget"
             )
         if any((own.gain_high or 0) - (own.gain_low or 0) > _WIDE for own in timed):
@@ -166,7 +168,7 @@ def try_fixes(
     if not (chosen := [*proposals(run, report.findings, modules), *own]):
         return Trials(report, None, None, scratch)
     say(f"trying {'; '.join(proposal.name for proposal in chosen)}")
-    race, stop = Race(runner, chosen, logs, say), None
+    race, stop = Race(runner, chosen, logs, say, _prefetched(run)), None
     try:
         race.run((_step_ns(run) or 10**9) / 1e9, _epoch(run), steps, began + budget)
     except KeyboardInterrupt:
@@ -199,6 +201,11 @@ def _step_ns(run: Profile) -> int | None:
     return settings_of(run.facts).get("unprofiled_step_ns") or (
         round(timeline.step_ns) if timeline else None
     )
+
+
+def _prefetched(run: Profile) -> int:
+    settings = settings_of(run.facts)
+    return settings.get("loader_num_workers", 0) * settings.get("loader_prefetch_factor", 2)
 
 
 def _epoch(run: Profile) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import time
 from collections.abc import Callable
@@ -37,6 +38,7 @@ class Stopwatch:
         self._ends_ns: list[int] = []
         self._losses: list[list[Any]] = [[]]
         self._place = 0, 1
+        self._waited_ns = 0
 
     def attach(self) -> None:
         open(self._order.began, "w").close()
@@ -60,29 +62,54 @@ class Stopwatch:
     def _end_step(self, is_new: bool) -> None:
         self.passes = 0
         if self._ends_ns and not is_new:
-            self._ends_ns[-1] = time.perf_counter_ns()
+            self._ends_ns[-1] = self._now_ns()
             return
         if not self._ends_ns:
             self._place = current_rank()
             at_exit(self._hand_in, self._patches)
             for action in self.after_first_step:
                 action()
-        done, last = len(self._ends_ns) + 1, self._order.warmup + self._order.steps
-        if done in (self._order.warmup, last) and torch.cuda.is_initialized():
+        order = self._order
+        timed = len(self._ends_ns) + 1 - order.warmup
+        is_boundary = timed >= 0 and timed % (order.turn or order.steps) == 0
+        if is_boundary and torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        self._ends_ns.append(time.perf_counter_ns())
+        self._ends_ns.append(self._now_ns())
         self._losses.append([])
-        if done == last:
+        if timed == order.steps:
             self._hand_in()
             self._hold()
+        elif is_boundary and order.turn:
+            self._await_turn()
+
+    def _now_ns(self) -> int:
+        return time.perf_counter_ns() - self._waited_ns
+
+    def _await_turn(self) -> None:
+        family = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+        with open(self._order.releases, "rb", 0) as releases:
+            with open(self._order.arrivals, "w", encoding="ascii") as arrivals:
+                print(self._place[1], *family, file=arrivals)
+            if not releases.read(1):
+                os._exit(1)
+        self._waited_ns = time.perf_counter_ns() - self._ends_ns[-1]
 
     def _hand_in(self) -> None:
         rank, world_size = self._place
         losses = [sum(map(float, own)) for own in self._losses[:-1] if own]
-        result = {"rank": rank, "world_size": world_size, "ends_ns": self._ends_ns}
+        result: dict[str, object] = {
+            "rank": rank,
+            "world_size": world_size,
+            "ends_ns": self._ends_ns,
+            "losses": losses,
+            "pid": os.getpid(),
+        }
+        if torch.cuda.is_initialized():
+            free, total = torch.cuda.mem_get_info()
+            result["gpu_share"] = 1 - free / total
         path = os.path.join(self._order.folder, f"{os.getpid()}.{os.uname().nodename}")
         with open(path, "w", encoding="utf-8") as file:
-            json.dump({**result, "losses": losses}, file)
+            json.dump(result, file)
         os.replace(path, path + ".json")
 
     def _hold(self) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from stallmap.model.noise import from_runs
 from stallmap.model.statistics import Floats
-from stallmap.record.brief import Failure
+from stallmap.record.endings import Failure
 from stallmap.record.probe.trial.fixes import Proposal
 from stallmap.topics.fixes.analysis.losses import check_loss
-from stallmap.topics.fixes.analysis.timing import gain
+from stallmap.topics.fixes.analysis.timing import Gain, gain, gain_in_turns
 
 Status = Literal[
     "faster", "same", "slower", "changes_loss", "crashed", "out_of_memory", "timed_out", "untried"
@@ -24,7 +24,7 @@ class Arm:
 
     parts: list[Proposal]
     steps_ns: dict[int, Floats] = field(default_factory=dict)
-    """By round."""
+    """By round. A run that took turns has a row for each."""
     losses: Floats | None = None
     failure: Failure | None = None
 
@@ -46,7 +46,7 @@ class Arm:
 @dataclass
 class Baseline:
     steps_ns: dict[int, Floats] = field(default_factory=dict)
-    """By round. A round's fixes run between its baseline and the next round's."""
+    """By round. A round's fixes take turns with the next round's baseline, or run before it."""
     losses: dict[str | None, Floats] = field(default_factory=dict)
     period: int = 1
 
@@ -83,6 +83,17 @@ class TriedFix:
         return place, -((self.gain_low or 0) + (self.gain_high or 0))
 
 
+def _gain_of(arm: Arm, baseline: Baseline) -> Gain | None:
+    after = list(arm.steps_ns.values())
+    if all(run.ndim > 1 for run in after):
+        return gain_in_turns([baseline.steps_ns[number + 1] for number in arm.steps_ns], after)
+    around = {number + later for number in arm.steps_ns for later in (0, 1)}
+    before = [run for number, run in baseline.steps_ns.items() if number in around]
+    if not from_runs(len(before), len(after)):
+        before = list(baseline.steps_ns.values())
+    return gain([run.ravel() for run in before], [run.ravel() for run in after], baseline.period)
+
+
 def judge(arm: Arm, baseline: Baseline, predicted: float | None = None) -> TriedFix:
     proposal = arm.proposal
     tried = TriedFix(
@@ -95,13 +106,10 @@ def judge(arm: Arm, baseline: Baseline, predicted: float | None = None) -> Tried
     )
     if arm.failure:
         return replace(tried, status=arm.failure.kind, note=arm.failure.cause)
-    around = {number + later for number in arm.steps_ns for later in (0, 1)}
-    before = [run for number, run in baseline.steps_ns.items() if number in around]
-    if before and not from_runs(len(before), len(arm.steps_ns)):
-        before = list(baseline.steps_ns.values())
-    found = gain(before, [*arm.steps_ns.values()], baseline.period) if before else None
-    if found is None or arm.losses is None:
-        return replace(tried, note="it had too few steps to be judged" if before else None)
+    if arm.losses is None:
+        return tried
+    if (found := _gain_of(arm, baseline)) is None:
+        return replace(tried, note="it had too few steps to be judged")
     loss = check_loss(proposal, arm.losses, baseline.losses)
     status: Status = "faster" if found.low > 0 else "slower" if found.high < 0 else "same"
     untried = "stallmap's own tests have not yet run this fix on a GPU" * proposal.needs_gpu

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stallmap.model.errors import UsageError
-from stallmap.record.brief import Runner, is_confined
+from stallmap.record.brief import Entry, Runner, is_confined
 from stallmap.record.folder import Options, all_saved, open_folder, traces_in
 from stallmap.record.probe.plan import PLAN_VARIABLE
 from stallmap.topics.fixes.analysis.race import LONGEST_START_S
@@ -33,9 +33,8 @@ def record_briefly(runner: Runner, folder: Path, log: Path, overwrite: bool) -> 
             writable=[*runner.writable, own.plan.folder],
             environment={PLAN_VARIABLE: json.dumps(own.plan)},
         )
-        run = probed.run(
-            log, warmup=_WARMUP, steps=_AT_MOST, limit_s=LONGEST_START_S, is_done=is_done
-        )
+        entry = Entry(log, LONGEST_START_S)
+        (run,) = probed.run([entry], warmup=_WARMUP, steps=_AT_MOST, is_done=is_done)
         own.succeeded = run.failure is None
     if run.failure:
         refused = "Permission denied" in log.read_text(errors="replace")

@@ -1,6 +1,5 @@
 """Run the baseline and the fixes in turn, until their gains are known or the time is spent."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -12,11 +11,12 @@ from stallmap.model import units
 from stallmap.model.errors import UsageError
 from stallmap.model.noise import LEAST_STEPS
 from stallmap.model.statistics import Floats
-from stallmap.record.brief import Failure, Run, Runner
+from stallmap.record.brief import Entry, Runner
+from stallmap.record.endings import Failure, Run
 from stallmap.record.probe.trial.fixes import WORTH_A_TRIAL, Proposal
 from stallmap.record.probe.trial.order import NUDGED, RESEEDED
 from stallmap.topics.fixes.analysis.outcome import Arm, Baseline, judge
-from stallmap.topics.fixes.analysis.timing import period
+from stallmap.topics.fixes.analysis.timing import Turns, period, turns_for
 
 AS_IT_IS = "as it is"
 LONGEST_START_S = 1800
@@ -31,7 +31,7 @@ _ENDED_EARLY = "it ended before it had made its steps"
 
 
 class Race:
-    """Its state is whole after each run, so an interruption loses only the run under way."""
+    """Its state is whole after each run, so an interruption loses only the runs under way."""
 
     def __init__(
         self,
@@ -39,15 +39,19 @@ class Race:
         proposals: Sequence[Proposal],
         logs: Path,
         say: Callable[[str], None],
+        prefetched: int = 0,
     ) -> None:
+        """`prefetched` is how many batches the script's own workers can hold."""
         self._runner, self._logs, self._say = runner, logs, say
         self.baseline = Baseline()
         self.arms = [Arm([proposal]) for proposal in proposals]
         self._joint: dict[frozenset[str], Arm] = {}
         self.ran_out_of_time = False
-        self._prefetched = max(proposal.prefetched for proposal in proposals)
+        self._prefetched = max(prefetched, *(proposal.prefetched for proposal in proposals))
         self.warmup = _WARMUP + self._prefetched
         self.steps = 0
+        self.turns: Turns | None = None
+        self._room = 1
         self._runs = 0
         self._wall_s: dict[str, float] = {}
         self._draws_anew = any(proposal.draws_anew for proposal in proposals)
@@ -55,13 +59,13 @@ class Race:
     def run(self, step_s: float, epoch: int | None, steps: int | None, deadline: float) -> None:
         """Every fix runs once, however late that is."""
         self._scout(step_s, epoch, steps)
-        for number in itertools.count():
-            if not (field := self._field(deadline) if number else list(self.arms)):
-                return
-            turn = number % len(field)  # no fix always follows the same one
-            for arm in field[turn:] + field[:turn]:
-                self._time(arm, number)
-            self._time_baseline(number + 1)
+        while field := self._field(deadline):
+            number = len(self.baseline.steps_ns) - 1
+            if self.turns:
+                self._in_turns(field[: self._room - 1], number, self.turns)
+            else:
+                first = number % len(field)  # no fix always follows the same one
+                self._one_by_one(field[first:] + field[:first], number)
 
     def winners(self) -> list[Arm]:
         """Best first, with one variant of each fix."""
@@ -84,7 +88,7 @@ class Race:
         """The first baseline is longer. It shows what recurs, and so how long the others are."""
         fewest = max(_FEWEST_STEPS, 2 * self._prefetched)
         self.steps = steps or min(max(round(_SCOUTING_S / step_s), 2 * fewest), _MOST_STEPS)
-        run = self._run(AS_IT_IS, [], None)
+        run = self._alone(AS_IT_IS, [], None)
         self._check(run, 0)
         if (made := len(run.ranks[0].ends_ns)) < self.warmup + _FEWEST_STEPS:
             self.warmup = max(made // 3, 1)
@@ -98,7 +102,10 @@ class Race:
         wanted = steps or max(fewest, max(_TIMED_S, start_s / 2) * 1e9 / seen.mean())
         self.steps = min(math.ceil(wanted / cycle), len(seen) // cycle) * cycle
         self.baseline.period = cycle
-        self._keep_baseline(0, run, None)
+        self._keep_baseline(0, run, None, seen, self._runs)
+        if (room := run.room) > 1:
+            turns = turns_for(self.steps, len(seen), seen.mean() / 1e9, cycle, self._prefetched)
+            self._room, self.turns = room, turns
         self._wall_s[AS_IT_IS] = start_s + seen[: self.steps].sum() / 1e9
 
     def _field(self, deadline: float) -> list[Arm]:
@@ -114,7 +121,7 @@ class Race:
         field = []
         for arm in unsettled:
             left -= self._cost(arm)
-            if left > 0 or (never_together and len(arm.parts) > 1):
+            if left > 0 or (never_together if len(arm.parts) > 1 else not arm.steps_ns):
                 field.append(arm)
         self.ran_out_of_time = len(field) < len(unsettled)
         return field
@@ -131,56 +138,85 @@ class Race:
             return True
         return tried.gain_high - tried.gain_low > 2 * TIGHT and tried.gain_high > WORTH_A_TRIAL
 
-    def _time(self, arm: Arm, number: int) -> None:
-        run = self._run(arm.proposal.name, arm.parts, None)
-        steps = self._steps_of(run)
-        if run.failure or len(steps) < self.steps:
-            arm.failure = run.failure or Failure("crashed", _ENDED_EARLY)
-        else:
-            arm.losses = np.array(run.ranks[0].losses) if arm.losses is None else arm.losses
-            arm.steps_ns[number] = steps
-        self._tell(arm.proposal.name, steps, arm.failure)
+    def _in_turns(self, field: Sequence[Arm], number: int, turns: Turns) -> None:
+        """A run may fail for the others' sake, as over a port. Then all run alone from now on."""
+        twist, steps = self._twist(number + 1), turns.each_run * turns.length
+        entries = [self._entry(AS_IT_IS, [], twist)]
+        entries += [self._entry(arm.proposal.name, arm.parts, None) for arm in field]
+        self._say(f"starting {len(entries)} runs, which take turns")
+        first = self._runs - len(field)
+        base, *runs = self._runner.run(entries, warmup=self.warmup, steps=steps, turn=turns.length)
+        if self._failure(base, steps):
+            self.turns = None
+            return
+        self._keep_baseline(number + 1, base, twist, turns.rows(self._steps_of(base)), first)
+        failed = []
+        for place, (arm, run) in enumerate(zip(field, runs, strict=True), first + 1):
+            if self._failure(run, steps):
+                failed.append(arm)
+            else:
+                self._keep(arm, number, run, turns.rows(self._steps_of(run)), place)
+        for arm in failed:
+            self._time(arm, number)
+            self.turns = self.turns if arm.failure else None
 
-    def _time_baseline(self, number: int) -> None:
-        twist = {1: NUDGED, 2: RESEEDED if self._draws_anew else None}.get(number)
-        run = self._run(AS_IT_IS, [], twist)
+    def _one_by_one(self, field: Sequence[Arm], number: int) -> None:
+        for arm in field:
+            self._time(arm, number)
+        run = self._alone(AS_IT_IS, [], twist := self._twist(number + 1))
         self._check(run, self.steps)
-        self._keep_baseline(number, run, twist)
+        self._keep_baseline(number + 1, run, twist, self._steps_of(run), self._runs)
 
-    def _keep_baseline(self, number: int, run: Run, twist: str | None) -> None:
+    def _time(self, arm: Arm, number: int) -> None:
+        run = self._alone(arm.proposal.name, arm.parts, None)
+        if failure := self._failure(run, self.steps):
+            arm.failure = failure
+            self._say(f"run {self._runs}, {arm.proposal.name}: {failure.cause}")
+        else:
+            self._keep(arm, number, run, self._steps_of(run), self._runs)
+
+    def _twist(self, number: int) -> str | None:
+        return {1: NUDGED, 2: RESEEDED if self._draws_anew else None}.get(number)
+
+    def _keep(self, arm: Arm, number: int, run: Run, steps: Floats, place: int) -> None:
+        arm.losses = np.array(run.ranks[0].losses) if arm.losses is None else arm.losses
+        arm.steps_ns[number] = steps
+        self._tell(arm.proposal.name, run, steps, place)
+
+    def _keep_baseline(
+        self, number: int, run: Run, twist: str | None, steps: Floats, place: int
+    ) -> None:
         self.baseline.losses.setdefault(twist, np.array(run.ranks[0].losses))
-        self.baseline.steps_ns[number] = steps = self._steps_of(run)
-        self._tell(AS_IT_IS, steps)
+        self.baseline.steps_ns[number] = steps
+        self._tell(AS_IT_IS, run, steps, place)
+
+    def _failure(self, run: Run, steps: int) -> Failure | None:
+        is_whole = run.ranks and len(self._steps_of(run)) >= steps
+        return run.failure or (None if is_whole else Failure("crashed", _ENDED_EARLY))
 
     def _check(self, run: Run, steps: int) -> None:
-        if run.failure or not run.ranks or len(self._steps_of(run)) < steps:
-            cause = run.failure.cause if run.failure else _ENDED_EARLY
-            raise UsageError(f"the command failed without any fix: {cause}")
+        if failure := self._failure(run, steps):
+            raise UsageError(f"the command failed without any fix: {failure.cause}")
 
     def _steps_of(self, run: Run) -> Floats:
         """Those of the rank that took longest."""
-        ends = (own.ends_ns[self.warmup - 1 : self.warmup + self.steps] for own in run.ranks)
-        every = [np.diff(np.array(own, np.float64)) for own in ends]
-        return max(every, key=np.sum, default=np.zeros(0))
+        ends = (np.array(own.ends_ns[self.warmup - 1 :], np.float64) for own in run.ranks)
+        return max(map(np.diff, ends), key=np.sum, default=np.zeros(0))
 
-    def _run(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Run:
+    def _alone(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Run:
+        entry = self._entry(name, parts, twist)
+        return self._runner.run([entry], warmup=self.warmup, steps=self.steps)[0]
+
+    def _entry(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Entry:
         patience_s = float(LONGEST_START_S)
         if AS_IT_IS in self._wall_s:
             usual = max(self._wall_s[AS_IT_IS], self._wall_s.get(name, 0))
             compiles = name not in self._wall_s and any(part.compiles for part in parts)
             patience_s = patience_s * compiles + max(_LEAST_PATIENCE_S, _TIMES_THE_BASELINE * usual)
         self._runs += 1
-        run = self._runner.run(
-            self._logs / f"{self._runs}.txt",
-            warmup=self.warmup,
-            steps=self.steps,
-            limit_s=patience_s,
-            fixes=[(part.fix, dict(part.options)) for part in parts],
-            twist=twist,
-        )
-        self._wall_s[name] = run.wall_s
-        return run
+        fixes = [(part.fix, dict(part.options)) for part in parts]
+        return Entry(self._logs / f"{self._runs}.txt", patience_s, fixes, twist)
 
-    def _tell(self, name: str, steps: Floats, failure: Failure | None = None) -> None:
-        shown = failure.cause if failure else units.duration(float(steps.mean()))
-        self._say(f"run {self._runs}, {name}: {shown}")
+    def _tell(self, name: str, run: Run, steps: Floats, place: int) -> None:
+        self._wall_s[name] = run.wall_s
+        self._say(f"run {place}, {name}: {units.duration(float(steps.mean()))}")

@@ -1,17 +1,26 @@
 """How long a run must be, and what runs with and without a fix say of its gain."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stallmap.model.noise import LEAST_STEPS, MOST_BLOCKS, from_runs, noise_between
+from stallmap.model.noise import (
+    LEAST_STEPS,
+    MOST_BLOCKS,
+    Noise,
+    from_runs,
+    noise_between,
+    noise_of_pairs,
+)
 from stallmap.model.statistics import Floats
 
 _LONG = 0.25
 """A step that is longer than the usual one by this share holds something else."""
 _NEARLY_AS_WELL = 0.8
 _NEGLIGIBLE = 0.01
+_TURN_S, _FEWEST_TURNS = 0.2, 3
 
 
 class Gain(NamedTuple):
@@ -20,6 +29,30 @@ class Gain(NamedTuple):
     measured: float
     low: float
     high: float
+
+
+class Turns(NamedTuple):
+    """How a run's steps are split, where runs take turns."""
+
+    each_run: int
+    settling: int
+    """The first steps of a turn find cold caches, or batches whose reading ended meanwhile."""
+    timed: int
+
+    @property
+    def length(self) -> int:
+        return self.settling + self.timed
+
+    def rows(self, steps: Floats) -> Floats:
+        return steps.reshape(self.each_run, -1)[:, self.settling :]
+
+
+def turns_for(steps: int, most: int, step_s: float, cycle: int, prefetched: int) -> Turns | None:
+    """Enough to time `steps`, within `most` steps in all. None where that would be too few."""
+    settling = max(prefetched, 1)
+    timed = math.ceil(max(_TURN_S / step_s, LEAST_STEPS, 3 * settling) / cycle) * cycle
+    count = min(max(math.ceil(steps / timed), _FEWEST_TURNS), most // (settling + timed))
+    return Turns(count, settling, timed) if count >= _FEWEST_TURNS else None
 
 
 def period(steps: Floats) -> int:
@@ -45,10 +78,19 @@ def gain(before: Sequence[Floats], after: Sequence[Floats], cycle: int) -> Gain 
     noise = noise_between(
         [_blocks(run / old, cycle) for run in before], [_blocks(run / new, cycle) for run in after]
     )
-    if noise is None:
-        return None
+    return _gain(new / old, noise) if noise else None
+
+
+def gain_in_turns(before: Sequence[Floats], after: Sequence[Floats]) -> Gain:
+    """From pairs of runs, each with a row of steps for each turn."""
+    old, new = (np.array([run.mean(axis=1) for run in side]) for side in (before, after))
+    differences = new / new.mean() - old / old.mean()
+    return _gain(float(new.mean() / old.mean()), noise_of_pairs(list(differences)))
+
+
+def _gain(ratio: float, noise: Noise) -> Gain:
     least, most = noise.factors()
-    return Gain(1 - new / old, 1 - new / old * most, 1 - new / old * least)
+    return Gain(1 - ratio, 1 - ratio * most, 1 - ratio * least)
 
 
 def _blocks(steps: Floats, cycle: int) -> Floats:
