@@ -25,6 +25,26 @@ def test_the_slower_kernel_leads_and_not_the_wait_for_it(before, write_trace):
     assert "softmax" in result.summary
 
 
+def test_the_page_holds_the_parts_that_did_not_change(before, write_trace, open_report, tmp_path):
+    result = stallmap.compare(before, write_trace("after.json", BASE | {"softmax": 50}, seed=1))
+    result.write_html(tmp_path / "a.html")
+    rows = open_report(tmp_path / "a.html").locator("#comparison--changes tbody tr")
+    verdicts = {
+        cells[0]: cells[-1] for cells in (row.split("\t") for row in rows.all_inner_texts())
+    }
+    assert next(iter(verdicts.items())) == ("softmax", "clear")
+    assert verdicts["gemm"] in ("too small", "within noise")
+    assert "gemm" not in result.changes["name"]
+
+
+@pytest.mark.corpus
+def test_an_uneven_leading_change_is_shown_step_by_step(cli, corpus):
+    pair = corpus / "pairs" / "workers_autograd"
+    said = " ".join(cli("compare", pair / "before", pair / "after").out.split())
+    assert "every step before has 25.90 ms to 72.97 ms of it" in said
+    assert "102.2% likely" in said
+
+
 def test_new_and_vanished_work_is_named(before, write_trace):
     after = write_trace("after.json", {"gemm": 60, "softmax": 30, "fused": 0.01}, seed=1)
     result = stallmap.compare(before, after)

@@ -1,10 +1,14 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
+import pytest
 from playwright.sync_api import expect
 
 import stallmap
 from stallmap.report.blocks import Axis, Chart, Heatmap, Section, Series
+from stallmap.topics.fixes import section as fixes
+from stallmap.topics.fixes.analysis.outcome import TriedFix
 from tests.efficiency import gpu
 from tests.kineto.events import text_of
 
@@ -48,6 +52,28 @@ def test_long_labels_do_not_cover_each_other_on_a_phone(open_page):
     )
     assert len(edges) == 36
     assert all(below[0] >= above[1] for above, below in pairwise(edges))
+
+
+def test_a_legend_uses_the_width_above_long_labels(open_page):
+    labels = [f"a configuration with a long name, {number}" for number in (1, 2)]
+    series = [Series(f"phase {number}", [1, 2], labels) for number in range(6)]
+    chart = Chart("Phases", series, Axis(), Axis(unit="text"), stacked=True, horizontal=True)
+    page = open_page([Section("a", "A", [chart])], **PHONE)
+    tops = page.locator(".legendtext").evaluate_all(
+        "all => all.map(own => own.getBoundingClientRect().top)"
+    )
+    assert len(set(tops)) == 2
+
+
+def test_measured_gains_are_drawn_with_their_intervals(open_page):
+    same = TriedFix(
+        name="same", cause="", code="", status="same", gain=0, gain_low=-0.05, gain_high=0.15
+    )
+    faster = replace(same, name="faster", status="faster", gain=0.3, gain_low=0.2, gain_high=0.35)
+    page = open_page([fixes.measured(replace(same, gain=None), [faster, same], "")])
+    bar = page.locator(".barlayer .point path").first.evaluate("bar => bar.getBBox().width")
+    whiskers = page.locator(".xerror").evaluate_all("all => all.map(own => own.getBBox().width)")
+    assert [0.3 * width / bar for width in whiskers] == pytest.approx([0.15, 0.2], abs=0.005)
 
 
 def test_a_mark_gives_no_reading_of_its_height(cli, fixtures, open_report, tmp_path):

@@ -1,8 +1,10 @@
 """A finding's link lands on figures that agree with the finding."""
 
 import pytest
+from playwright.sync_api import expect
 
 import stallmap
+from stallmap.api.reporting import demo_path
 from stallmap.model import units
 from stallmap.report.blocks import Table
 from stallmap.report.outline import Outline
@@ -44,11 +46,80 @@ def test_overhead_leads_to_the_overhead_that_is_meant(corpus):
     assert units.share(row["share0"]) in finding.title
 
 
+def test_overhead_and_scaling_lead_to_different_tables_on_one_page(fixtures):
+    report = stallmap.build_report(fixtures / "annarchy")
+    outline = Outline(report.sections, report.findings)
+    scaling, overhead = (outline.evidence(own) for own in report.findings if own.kind == "scaling")
+    assert scaling[0] == "timings--scaling"
+    assert overhead[0].startswith("timings--time-by-object")
+    assert overhead[1] is not None
+
+
+def test_a_pipelines_map_is_hottest_for_the_stage_at_fault(fixtures):
+    finding, heat, _ = evidence(fixtures / "optrace" / "heavy_last_stage.parquet", "uneven_work")
+    hottest = max(zip(map(sum, heat.values), heat.rows, strict=True))[1]
+    assert hottest in [f"rank {rank}" for rank in finding.ranks]
+
+
 def test_a_hot_timer_and_a_strategy_lead_to_their_rows(fixtures):
     finding, _, row = evidence(fixtures / "annarchy" / "rate_1thread", "timer")
     assert f"'{row['object']}' takes {units.share(row['share0'])}" in finding.title
     finding, _, row = evidence(fixtures / "presto" / "images", "strategy")
     assert finding.title.startswith(row["strategy"])
+
+
+@pytest.mark.parametrize("folder", ["nvprof", "nsys_stats", "watchdog_log", "mindspore"])
+def test_every_finding_has_a_link_even_among_many_runs(fixtures, folder):
+    report = stallmap.build_report(fixtures / folder)
+    outline = Outline(report.sections, report.findings)
+    assert report.findings
+    assert [own.title for own in report.findings if not outline.evidence(own)[0]] == []
+
+
+def test_a_finding_without_a_gain_still_has_its_row(fixtures):
+    finding, _, row = evidence(fixtures / "nsys_stats" / "gpu_trace.csv", "host_code")
+    assert (finding.gain, row["cause"]) == (None, "host_code")
+
+
+def test_a_sampled_function_leads_to_its_line_with_about_its_time():
+    finding, _, row = evidence(demo_path() / "recording", "host_code")
+    assert (row["place"], row["function"]) == ("train.py:29", "log_metrics")
+    said = float(finding.evidence[1].removeprefix("Of that, ").partition(" ms")[0])
+    assert row["line_ns"] < row["function_ns"] == pytest.approx(said * 1e6, rel=0.05)
+
+
+def test_a_late_rank_in_dumps_leads_to_its_lateness(fixtures):
+    finding, table, row = evidence(
+        fixtures.parent / "hangs/recorded/slow_rank_no_hang", "slow_rank"
+    )
+    assert (row["rank"], table.frame.height) == (finding.rank, 4)
+    assert f"{units.duration(row['total'])} later" in finding.evidence[0]
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        ("size_mismatch", "op.preamble.length <= op.nbytes. 8192 vs 4096"),
+        ("undecidable", "Connection closed by peer"),
+    ],
+)
+def test_a_hang_without_waits_leads_to_the_logs_own_words(open_report, tmp_path, cause, words):
+    (tmp_path / "job.log").write_text(f"[rank1]: [gloo/transport/tcp/pair.cc:456] {words}\n")
+    report = stallmap.build_report(tmp_path / "job.log")
+    assert [finding.cause for finding in report.findings] == [cause]
+    report.write_html(tmp_path / "a.html")
+    page = open_report(tmp_path / "a.html")
+    page.get_by_text("See the evidence").click()
+    expect(page.locator("figure:target td").last).to_contain_text(words)
+
+
+def test_a_straggler_names_kernels_as_their_table_does(fixtures):
+    report = stallmap.build_report(fixtures / "kineto" / "ddp_2ranks")
+    (finding,) = (own for own in report.findings if own.cause == "slow_rank")
+    (section,) = (own for own in report.sections if own.key == "ops")
+    labels = next(block for block in section.blocks if isinstance(block, Table)).frame["label"]
+    assert sum(f" {label} (" in finding.evidence[1] for label in labels) == 3
+    assert "…" not in finding.evidence[1]
 
 
 def test_a_call_that_both_launches_and_waits_has_rows_that_differ():

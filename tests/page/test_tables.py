@@ -8,6 +8,7 @@ from stallmap.model.finding import Finding
 from stallmap.report.axes import cut_apart
 from stallmap.report.blocks import Axis, Chart, Column, Heatmap, Section, Series, Table
 from stallmap.report.cells import within_bounds
+from stallmap.report.kernel_names import brief_name
 from stallmap.report.outline import Outline
 from stallmap.report.summary import ranks_named
 from stallmap.topics.kernels.section import ops
@@ -126,6 +127,11 @@ def test_labels_that_are_cut_still_differ():
     assert all(f".{part}." in cuts[name] for part, name in zip("qkv", names, strict=True))
     assert max(map(len, cuts.values())) <= 24
     assert cuts["short"] == "short"
+
+
+def test_a_generated_kernels_name_ends_at_its_tile():
+    name = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_nn_n_tilesize128x256x64"
+    assert brief_name(f"{name}_warpgroupsize2x1x1_execute_segment_k_off_kernel__5x_cublas") == name
 
 
 def test_every_kernel_is_listed_with_all_its_launchers():

@@ -4,10 +4,12 @@ from playwright.sync_api import expect
 
 import stallmap
 from benchmarks.traces.generate import write_rank
+from stallmap.api.reporting import demo_path
 from stallmap.model import tables
 from stallmap.model.profile import Profile
 from stallmap.topics.viewer import section as viewer
 from stallmap.topics.viewer.analysis.bars import lanes_of
+from stallmap.topics.viewer.analysis.samples import sampled_spans
 from tests.efficiency import gpu
 from tests.traces.timelines import ORIGIN, Rank, profile_of
 
@@ -138,6 +140,45 @@ def test_a_span_has_the_line_that_was_sampled_most_in_it():
     stored = {"steps": traced.steps, "samples": tables.conform("samples", samples)}
     data = view_of(Profile(stored, traced.ranks))
     assert data["facts"][data["ranks"][0]["bars"]["line"][1]] == ("Most sampled line", "train.py:9")
+
+
+def test_a_findings_window_holds_the_sampled_function_that_it_names(open_report, tmp_path):
+    stallmap.build_report(demo_path() / "recording").write_html(tmp_path / "a.html")
+    page = open_report(tmp_path / "a.html")
+    page.get_by_text("Show in the timeline").first.click()
+    box, seen = page.locator(CANVAS).bounding_box(), {}
+    for y in range(10, int(box["height"]), 16):
+        page.locator(CANVAS).click(position={"x": 75 + box["width"] / 2, "y": y})
+        if page.locator(f"{DETAILS} b").count():
+            seen[details(page)["title"]] = details(page)
+    assert seen["log_metrics"]["Where"] == "Sampled Python"
+    assert seen["log_metrics"]["Most sampled line"] == "train.py:29 in log_metrics"
+    assert seen["log_metrics"]["Called from"] == "train.py:44 in main"
+
+
+def test_samples_nest_by_call_and_end_at_a_gap():
+    loop = "<module> (t.py:1)\nmain (t.py:{})"
+    rows = [
+        (0, None, loop.format(5) + "\nf (t.py:20)", None),
+        (10, None, loop.format(5) + "\nf (t.py:21)", "numpy.sum"),
+        (20, None, loop.format(6) + "\nf (t.py:20)", None),
+        (500, None, loop.format(6) + "\nf (t.py:20)", None),
+        (0, 0, "load (t.py:30)", None),
+    ]
+    traced = profile_of(Rank().steps(0, 1000))
+    samples = pl.DataFrame(rows, ["time_ns", "worker", "stack", "callee"], orient="row")
+    samples = samples.with_columns(rank=0, duration_ns=10, run=pl.lit("job"), source=pl.lit("job"))
+    run = Profile({"samples": tables.conform("samples", samples)}, traced.ranks)
+    spans, _ = sampled_spans(run, 0, traced.ranks[0].load())
+    assert spans[1:].select("lane", "depth", "name", "start_ns", "duration_ns").rows() == [
+        ("Sampled Python", 0, "main", 0, 30),
+        ("Sampled Python", 1, "f", 0, 20),
+        ("Sampled Python", 2, "numpy.sum", 10, 10),
+        ("Sampled Python", 1, "f", 20, 10),
+        ("Sampled Python", 0, "main", 500, 10),
+        ("Sampled Python", 1, "f", 500, 10),
+        ("Sampled worker 0", 0, "load", 0, 10),
+    ]
 
 
 def test_a_streams_waits_lie_beside_its_kernels():

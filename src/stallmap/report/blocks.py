@@ -74,6 +74,8 @@ class Table(Figure):
     """How many a page draws before the table is scrolled."""
     in_summary: bool = False
     """Also print it in `stallmap report`, which otherwise shows only figures and text."""
+    cause_key: str | None = None
+    """The key of the cause that each row bears out, where rows stand for findings."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Series:
     """Further text for each point's tooltip. It may have several lines."""
     error: Values | None = None
     """Half the length of each point's error bar."""
+    error_below: Values | None = None
+    """The length of its lower part, where that differs."""
     size: Values | None = None
     """A weight for each point, shown as its area."""
     in_legend: bool = True

@@ -151,6 +151,8 @@ def _trace(chart: Chart, series: Series, x: ScaledAxis, y: ScaledAxis, palette: 
     if series.error is not None:
         key, along = ("error_x", x) if chart.horizontal else ("error_y", y)
         trace[key] = {"array": along.place(_list(series.error)), "thickness": 1, "width": 2}
+        if series.error_below is not None:
+            trace[key]["arrayminus"] = along.place(_list(series.error_below))
     return trace
 
 

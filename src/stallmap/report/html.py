@@ -119,8 +119,11 @@ class _Drawings:
 
 
 def _prose(text: str) -> Markup:
-    """Escaped text, with what is between backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    """Escaped text, with what is between backticks set as code, and flags kept on one line."""
+    whole = re.sub(
+        r"(?<![\w-])--?[a-z][\w-]*|(?<= )--(?= )", r'<span class="flag">\g<0></span>', escape(text)
+    )
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", whole))
 
 
 def _finding(outline: Outline, finding: Finding) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The section that lists the files that a page was made from."""
 
+import os
+
 import polars as pl
 
 from stallmap.model.units import counted
@@ -19,13 +21,19 @@ def inputs_section(page: Page) -> list[Section]:
     ]
     # A path need not be valid Unicode.
     rows = [(_valid(path), _valid(read_as), lost) for path, read_as, lost in rows]
+    folder = "".join(os.path.commonprefix([path for path, *_ in rows]).rpartition("/")[:2])  # noqa: RUF071
+    rows = [(path.removeprefix(folder), read_as, lost) for path, read_as, lost in rows]
     schema = {"path": pl.String, "format": pl.String, "lost": pl.Int64}
     columns = [
         Column("path", "File"),
         Column("format", "Read as"),
         Column("lost", "Skipped records", "count"),
     ]
-    note = f"{counted(len(read), 'file')} read and {len(left):,} left out."
+    note = (
+        f"{counted(len(read), 'file')} read and {len(left):,} left out"
+        + f", in {folder}" * bool(folder)
+        + "."
+    )
     table = Table("Files", pl.DataFrame(rows, schema, orient="row"), columns, note)
     return [Section("inputs", "Inputs", [table])]
 

@@ -11,7 +11,10 @@ _LENGTH = re.compile(r"(\d{1,3})(?=[A-Za-z_])")
 # PyTorch and CUTLASS run much through a few generic kernels, which differ only in this argument.
 _OPERATION = re.compile(r"\w+(?:Functor\w*|_kernel\w*|Ops|_impl)|cutlass_\w+")
 _WRAPPERS = re.compile(r"(?:[AB]?Unary|Binary)Functor|gpu_kernel\w*|_GLOBAL__\w*")
+# Generated matrix kernels list their tuning after the tile's size, for hundreds of characters.
+_TUNING = re.compile(r"(_(?:tilesize|MT|bt|t)\d+x\d+x\d+)\w*")
 _LONGEST = 4096
+_MOST_LETTERS = 80
 
 
 def brief_name(name: str) -> str:
@@ -26,11 +29,12 @@ def brief_name(name: str) -> str:
         plain = name.replace("(anonymous namespace)::", "").replace("<unnamed>::", "")
         head = re.split(r"[<(]", plain, maxsplit=1)[0]
         if head == name or " " in head.removeprefix("void "):
-            return shorten(name, 60)
+            return shorten(_TUNING.sub(r"\1", name), _MOST_LETTERS)
         words, base = _WORD.findall(plain), head.removeprefix("void ").rpartition("::")[2]
     hints = (w for w in words if w != base and _OPERATION.fullmatch(w) and not _WRAPPERS.match(w))
     hint = next(hints, None)
-    return shorten(f"{hint} ({base})" if base and hint else base or name, 60)
+    whole = f"{hint} ({base})" if base and hint else base or name
+    return shorten(whole if len(whole) <= _MOST_LETTERS else hint or whole, _MOST_LETTERS)
 
 
 def brief_names(names: Iterable[str]) -> dict[str, str]:

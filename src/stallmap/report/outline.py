@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import cast
 
 from stallmap.model.finding import Finding
@@ -84,25 +85,40 @@ class Outline:
         """A figure that claims the finding, has a row that it names, or is about its cause."""
         if (home := self.part(finding.section, finding.run)) is None:
             return None, None
-        quoted = " | ".join(re.findall(r'"([^"]+)"', " ".join(finding.evidence)))
-        for name in (finding.cause, finding.kind):
+        names = (finding.cause, finding.kind)
+        for name in names:
             claiming = [
-                (placed.anchor, _row_in(placed.block, f"{finding.title} | {quoted}"))
+                (placed.anchor, _row_of(placed.block, finding))
                 for part in self._of_run(finding.run)
                 for placed in part.figures
                 if (name if part is home else f"{finding.section}/{name}")
                 in cast(Figure, placed.block).evidence_for
             ]
             if claiming:
-                return next((found for found in claiming if found[1] is not None), claiming[0])
-        for words in (quoted, finding.title):
-            for placed in home.figures:
-                if (row := _row_in(placed.block, words)) is not None:
-                    return placed.anchor, row
+                return min(claiming, key=lambda own: (own[1] is None, name not in (own[0] or "")))
+        for name, placed in product(names, home.figures):
+            if (row := _row_for(placed.block, name)) is not None:
+                return placed.anchor, row
+        for placed in home.figures:
+            if (row := _row_in(placed.block, finding.title)) is not None:
+                return placed.anchor, row
         stems = (f"-{stem}" for stem in re.findall(r"([a-z]{5})[a-z]*", finding.cause))
         anchors = [placed.anchor or "" for placed in home.figures]
         about = (anchor for stem in stems for anchor in anchors if stem in anchor)
         return next(about, next(iter(anchors), None)), None
+
+
+def _row_of(block: Block, finding: Finding) -> int | None:
+    """The row that its title names, else its evidence, else the first of its cause."""
+    named = (_row_in(block, words) for words in (finding.title, *finding.evidence))
+    return next((row for row in named if row is not None), _row_for(block, finding.cause))
+
+
+def _row_for(block: Block, cause: str) -> int | None:
+    if not isinstance(block, Table) or block.cause_key is None:
+        return None
+    causes = block.frame[block.cause_key].to_list()
+    return causes.index(cause) if cause in causes else None
 
 
 def _row_in(block: Block, words: str) -> int | None:

@@ -17,6 +17,8 @@ _FIXED = {
     "other": _GREY,
     "overhead": _GREY,
     "outlier": _RED,
+    "your code": _GOLD,
+    "library call": _BROWN,
     "all_reduce": _PURPLE,
     "all_gather": _TEAL,
     "reduce_scatter": _GOLD,

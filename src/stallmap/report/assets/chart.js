@@ -4,7 +4,7 @@ const keepFromPlotly = (event) => event.stopPropagation();
 function inTwoLines(label) {
   const letters = label.match(/&[^;]+;|[^&]/gsu) ?? [];
   if (letters.length <= 20 || label.includes("<br>")) return label;
-  const after = letters.slice(0, 21).findLastIndex((letter) => " _:.".includes(letter)) + 1;
+  const after = letters.slice(0, 21).findLastIndex((letter, at) => /^[ _:.(#/]|^[a-z][A-Z]/.test(letter + letters[at + 1])) + 1;
   const at = after > 4 && letters.length - after <= 22 ? after : Math.ceil(letters.length / 2);
   return `${letters.slice(0, at).join("").trim()}<br>${letters.slice(at).join("").trim()}`;
 }
@@ -47,6 +47,7 @@ async function drawChart(target, { data, layout }) {
   if (narrow && yaxis.ticktext) yaxis.ticktext = yaxis.ticktext.map(inTwoLines);
   const wrapped = yaxis.ticktext?.some((label) => label.includes("<br>"));
   const height = Math.max(layout.height, wrapped ? 120 + 27 * yaxis.ticktext.length : 0);
+  for (const { error_x, error_y, type } of data) if (type === "bar") Object.assign(error_x ?? error_y ?? {}, { color: text });
   await Plotly.react(target, data, {
     ...layout,
     height,
@@ -57,7 +58,7 @@ async function drawChart(target, { data, layout }) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 10, r: 12, t: 12, b: 10 },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemsizing: "constant", maxheight: 240, font: { color: text } },
+    legend: { orientation: "h", xref: "container", x: 0, xanchor: "left", y: 1.02, yanchor: "bottom", traceorder: "normal", itemsizing: "constant", maxheight: 240, font: { color: text } },
     hovermode: "closest",
     hoverlabel: { align: "left", bgcolor: card, bordercolor: line, font: { color: text } },
     modebar: { bgcolor: card, color: muted, activecolor: text },

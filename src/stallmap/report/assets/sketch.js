@@ -30,8 +30,9 @@ async function drawChart(target, { data, layout }) {
       const pile = trace.stackgroup ? index : `${at} ${value < 0}`;
       const base = piled ? piles.get(pile) ?? 0 : 0;
       if (piled) piles.set(pile, base + value);
-      const error = trace[`error_${along}`]?.array?.[index] ?? 0;
-      return [{ at, base, top: base + value, error, index }];
+      const { array = [], arrayminus = array } = trace[`error_${along}`] ?? {};
+      const ends = [base + value - (arrayminus[index] ?? 0), base + value + (array[index] ?? 0)];
+      return [{ at, base, top: base + value, ends, index }];
     }),
   }));
   const points = series.flatMap((one) => one.points);
@@ -39,7 +40,7 @@ async function drawChart(target, { data, layout }) {
   const pitch = places.length > 1 ? Math.min(...places.slice(1).map((at, index) => at - places[index])) : 1;
   const values = {
     [across]: bars.length ? [places[0] - pitch / 2, ...places, places.at(-1) + pitch / 2] : places,
-    [along]: [...points.map(({ top, error }) => top + error), ...points.map(({ top, error }) => top - error), ...(bars.length || data.some(({ fill }) => fill) ? [0] : [])],
+    [along]: [...points.flatMap(({ ends }) => ends), ...(bars.length || data.some(({ fill }) => fill) ? [0] : [])],
   };
 
   function axis(name, from, to) {
@@ -92,12 +93,12 @@ async function drawChart(target, { data, layout }) {
       if (trace.fill) add("path", { d: d + own.map(({ at, base }) => `V${y(base)}H${x(at)}`).reverse().join(""), fill: colour, opacity: 0.4 });
     }
     for (const point of own) {
-      const { base, top, error, index } = point;
+      const { base, top, ends: [low, high], index } = point;
       const at = point.at + (trace.type === "bar" ? 0.8 * pitch * ((slot + 0.5) / slots - 0.5) : 0);
       const [cx, cy] = pixel(at, top);
       if (trace.type === "bar") box(pixel(at - 0.4 * pitch / slots, base), pixel(at + 0.4 * pitch / slots, top), colour, tip(point));
       else add("circle", { cx, cy, r: (trace.marker?.size?.[index] ?? 6) / 2, fill: colour, opacity: trace.mode.includes("markers") ? 0.85 : 0 }, tip(point));
-      if (error) add("path", { d: `M${pixel(at, top - error)}L${pixel(at, top + error)}`, stroke: muted });
+      if (low < high) add("path", { d: `M${pixel(at, low)}L${pixel(at, high)}`, stroke: muted });
     }
   }
   const key = data.filter(({ showlegend }) => layout.showlegend && showlegend !== false).map(({ name, marker }) => [name, marker?.color]);

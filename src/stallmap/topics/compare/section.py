@@ -1,6 +1,7 @@
 """A comparison in words, tables and charts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,8 @@ import polars as pl
 from stallmap.model import units
 from stallmap.model.measure import Series as Times
 from stallmap.model.measure import input_wait_ns
-from stallmap.model.noise import LEAST_STEPS
+from stallmap.model.noise import ALPHA, LEAST_STEPS
+from stallmap.model.statistics import Floats
 from stallmap.report.blocks import (
     Axis,
     Block,
@@ -27,6 +29,7 @@ from stallmap.topics.compare.analysis import Outcome
 from stallmap.topics.compare.analysis.step_parts import StepSeries
 
 _MOST_BARS = 15
+_MOST_PRINTED = 12
 _MOST_RUNS = 5
 _MOST_POINTS = 400
 _ONE_RANK = (Column("rank", "Mainly on rank", "id"), Column("rank_change_ns", "Change there", "ns"))
@@ -70,16 +73,19 @@ def summary(outcome: Outcome) -> str:
             text += f" Recurring pauses alone clearly add {_percent(outcome.pause_ratio)}."
         return text
     text = f"{outcome.verdict.capitalize()}: {moved} (95% interval {span})."
-    least_share = pl.when("significant").then(0.1).otherwise(0.5)
-    leading = _briefly_named(outcome.changes).filter(pl.col("share") >= least_share)
-    if leading.height:
-        top = leading.row(0, named=True)
-        name = units.shorten(top["name"], 70)
+    if top := _leading(outcome):
+        name = units.shorten(top["name"])
         where = "" if top["rank"] is None else f" on rank {top['rank']}"
         change = top["rank_change_ns"] or top["change_ns"]
         own = " of self time" * (top["kind"] in _self_timed(outcome))
         text += f" The leading change is {name}{where}, by {_signed(change)}{own}."
     return text
+
+
+def _leading(outcome: Outcome) -> dict[str, Any] | None:
+    least_share = pl.when("significant").then(0.1).otherwise(0.5)
+    leading = _briefly_named(outcome).filter("listed", pl.col("share") >= least_share)
+    return next(leading.iter_rows(named=True), None)
 
 
 def _needed(outcome: Outcome) -> str:
@@ -91,13 +97,14 @@ def _needed(outcome: Outcome) -> str:
 
 def sections(outcome: Outcome) -> list[Section]:
     blocks: list[Block] = [_headline(outcome), Text(_basis(outcome), "note")]
-    blocks += [*_over_time(outcome), *_largest(outcome)]
-    blocks += [*_split(outcome.traced or outcome), *_tables(outcome)]
+    blocks += [*_step_by_step(outcome), *_over_time(outcome), *_largest(outcome)]
+    blocks += [*_tables(outcome), *_split(outcome.traced or outcome)]
     return [Section("comparison", "Comparison", blocks)]
 
 
-def _briefly_named(changes: pl.DataFrame) -> pl.DataFrame:
+def _briefly_named(outcome: Outcome) -> pl.DataFrame:
     """A kernel's signature runs to several lines. The JSON keeps it."""
+    changes = outcome.judged
     briefs = brief_names(changes.filter(kind="kernel")["name"])
     name = pl.col("name")
     return changes.with_columns(
@@ -186,14 +193,52 @@ def _basis(outcome: Outcome) -> str:
 
 
 def _over_time(outcome: Outcome) -> Iterator[Chart]:
-    measured, cases = outcome.measured, outcome.cases
-    if len(cases.shared) != 1:
+    note = "Recurring pauses are spread over the steps around them." * outcome.has_beats
+    if lines := _each_side(outcome, lambda run: run.times):
+        measured = outcome.measured
+        yield _sides_chart(outcome, f"Each {measured.noun}", measured.measure, lines, note)
+
+
+def _step_by_step(outcome: Outcome) -> Iterator[Block]:
+    """A leading change that is too uneven for its test can still be plain to see."""
+    if (top := _leading(outcome)) is None or top["significant"] is not False:
         return
+    outcome = outcome if top["kind"] == "pause" else outcome.traced or outcome
+
+    def times(run: Times) -> Floats:
+        own = run.parts.filter(kind=top["kind"], name=top["whole"])
+        return np.bincount(own["position"], own["time_ns"], len(run.times)).astype(np.float64)
+
+    if not (lines := _each_side(outcome, times)):
+        return
+    before, after = (np.concatenate(side) for side in lines.values())
+    name, noun = units.shorten(top["name"], 60), outcome.measured.noun
+    if before.min() > after.max() or after.min() > before.max():
+        old, new = (
+            f"{units.duration(s.min())} to {units.duration(s.max())}" for s in (before, after)
+        )
+        yield Text(
+            f"{name} varies too much for a clear test, but the two sides do not overlap: every "
+            f"{noun} before has {old} of it, and every {noun} after {new}."
+        )
+    note = "Ranks are averaged." * (top["rank"] is not None)
+    yield _sides_chart(outcome, f"The leading change: {name}", "time", lines, note)
+
+
+def _each_side(outcome: Outcome, times: Callable[[Times], Floats]) -> dict[str, list[Floats]]:
+    """Each run's times. Runs of one time each make a line together, and one time makes none."""
+    cases, sides = outcome.cases, {}
+    for side, runs in (("before", cases.before), ("after", cases.after)) * (len(cases.shared) == 1):
+        lines = [times(run) for run in runs[cases.shared[0]]]
+        sides[side] = lines if any(len(line) > 1 for line in lines) else [np.concatenate(lines)]
+    return sides if any(len(line) > 1 for lines in sides.values() for line in lines) else {}
+
+
+def _sides_chart(
+    outcome: Outcome, title: str, measure: str, sides: dict[str, list[Floats]], note: str
+) -> Chart:
     series, thinned = [], False
-    for side, runs in (("before", cases.before), ("after", cases.after)):
-        lines = [run.times for run in runs[cases.shared[0]]]
-        if all(len(line) == 1 for line in lines):
-            lines = [np.concatenate(lines)]
+    for side, lines in sides.items():
         for number, line in enumerate(lines[:_MOST_RUNS]):
             thinned |= len(line) > _MOST_POINTS
             points = pl.DataFrame({"y": line}).with_row_index("x", offset=1)
@@ -201,20 +246,16 @@ def _over_time(outcome: Outcome) -> Iterator[Chart]:
             series.append(
                 Series(side, x, y, "line" if len(x) > 60 else "line+points", in_legend=not number)
             )
-    if any(len(line.x) > 1 for line in series):
-        yield Chart(
-            f"Each {measured.noun}",
-            series,
-            Axis(measured.noun.capitalize(), "count"),
-            Axis(measured.measure.capitalize(), "ns"),
-            note=f"Averaged into {_MOST_POINTS} points. " * thinned
-            + "Recurring pauses are spread over the steps around them." * outcome.has_beats,
-        )
+    note = f"Averaged into {_MOST_POINTS} points. " * thinned + note
+    return Chart(
+        title, series, Axis(outcome.measured.noun, "count"), Axis(measure, "ns"), note=note
+    )
 
 
 def _largest(outcome: Outcome) -> Iterator[Chart]:
     by_case = len(outcome.cases.shared) > 1
-    rows = outcome.changes.drop_nulls("ratio") if by_case else _briefly_named(outcome.changes)
+    rows = _briefly_named(outcome).filter("listed")
+    rows = rows.drop_nulls("ratio") if by_case else rows
     rows = rows.with_columns(
         value=pl.col("ratio") - 1 if by_case else pl.coalesce("rank_change_ns", "change_ns"),
         label=pl.when(pl.col("name").is_duplicated())
@@ -246,20 +287,22 @@ def _largest(outcome: Outcome) -> Iterator[Chart]:
 
 
 def _tables(outcome: Outcome) -> Iterator[Block]:
-    rows = _briefly_named(outcome.changes).with_columns(
-        evidence=pl.when("significant")
+    rows = _briefly_named(outcome).with_columns(
+        evidence=pl.when(~pl.col("listed"))
+        .then(pl.when("in_noise").then(pl.lit("within noise")).otherwise(pl.lit("too small")))
+        .when("significant")
         .then(pl.lit("clear"))
+        .when(pl.col("p_value") <= ALPHA)
+        .then(pl.lit("likely"))
         .when(~pl.col("significant"))
         .then(pl.lit("unclear"))
         .otherwise(pl.lit("untested")),
         timed=pl.col("kind").replace({kind: f"{kind}, self time" for kind in _self_timed(outcome)}),
     )
     if rows.is_empty():
-        if outcome.compared.height:
-            yield Text(
-                f"None of the {outcome.compared.height:,} things that were compared stands out."
-            )
         return
+    if not (listed := outcome.changes.height):
+        yield Text(f"None of the {rows.height:,} things that were compared stands out.")
     by_case = (rows["kind"] == "case").all()
     columns = [
         Column("name", "Case" if by_case else "Name", whole="whole"),
@@ -272,18 +315,19 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
         *([Column("share", "Of change", "share")] if rows["share"].count() else []),
         Column("evidence", "Evidence"),
     ]
-    note = f"Of {outcome.compared.height:,} that were compared."
+    note = f"Changes that stand out come first: {listed:,} of {rows.height:,}."
     if rows["significant"].count():
         note += " A clear one is beyond its noise, allowing for that many tests."
+        note += " A likely one is so only when tested alone." * ("likely" in rows["evidence"])
     if not by_case:
         note += (
             f" Times are for one {outcome.measured.noun}. Parts can overlap in time, so their "
             "changes need not add up. Self time leaves out what a span encloses. Ranks are "
             "averaged."
         )
-    yield Table("Changes", rows, columns, note)
-    unmatched = rows.filter(pl.col("status").is_in(["new", "vanished"]))
-    if unmatched.height and rows.height > 12:
+    yield Table("Changes", rows, columns, note, terminal_rows=min(listed, _MOST_PRINTED))
+    unmatched = rows.filter("listed", pl.col("status").is_in(["new", "vanished"]))
+    if unmatched.height and listed > _MOST_PRINTED:
         plain = [
             c for c in columns if c.key in ("name", "timed", "status", "before_ns", "after_ns")
         ]

@@ -7,22 +7,13 @@ import polars as pl
 from stallmap.api.diagnosis import diagnose
 from stallmap.model import units
 from stallmap.model.profile import Profile
+from stallmap.model.tables.settings import settings_of
+from stallmap.record.probe.trial.fixes import BOLD, EXACT
 from stallmap.report.blocks import Axis, Block, Chart, Column, Section, Series, Table, Text
 from stallmap.report.columns import filled
 from stallmap.topics.fixes.analysis.outcome import TriedFix
+from stallmap.topics.fixes.analysis.proposals import finding_for, proposals
 
-_CURED = {
-    "loader": "loader workers",
-    "worker_restart": "persistent workers",
-    "pageable_copy": "pinned memory",
-    "optimizer": "a fused optimizer",
-    "threads": "fewer threads",
-    "anomaly_mode": "no anomaly detection",
-    "garbage_collection": "gc.freeze()",
-    "gradient_sync": "no_sync()",
-    "recompile": "dynamic shapes",
-}
-_CURED_BOLDLY = {"precision": "TF32 or bf16", "layout": "channels-last", "fusion": "torch.compile"}
 _NO_FIGURE = {
     "crashed": "crashed",
     "out_of_memory": "out of memory",
@@ -43,14 +34,23 @@ _COLUMNS = (
 def pointers(profile: Profile) -> list[Section]:
     """Where `try` can test the advice."""
     from_pytorch = set(profile.facts.filter(name="producer", value="pytorch")["run"])
-    causes = [finding.cause for finding in diagnose(profile) if finding.run in from_pytorch]
-    cures = _CURED | _CURED_BOLDLY
-    if not (testable := list(dict.fromkeys(cause for cause in causes if cause in cures))):
+    findings = [own for own in diagnose(profile) if own.run in from_pytorch and own.gain]
+    if not findings:
         return []
-    flag = " --bold" * any(cause in _CURED_BOLDLY for cause in testable)
+    run = profile.only(findings[0].run or "")
+    flag, fixes = "", "each fix that it can apply from outside"
+    if "torch_version" in settings_of(run.facts):
+        findings = [own for own in findings if own.run == findings[0].run]
+        advised = [
+            own for own in proposals(run, findings, EXACT + BOLD) if finding_for(own, findings)
+        ]
+        if not advised:
+            return []
+        flag = " --bold" * any(own.fix in BOLD for own in advised)
+        fixes = units.listed({own.fix: f"`{own.name}`" for own in advised}.values())
     text = (
-        f"`stallmap try{flag} -- COMMAND` runs your unchanged training command with "
-        f"{units.listed(cures[cause] for cause in testable)}, and measures the gain."
+        f"`stallmap try{flag} -- COMMAND` runs your unchanged training command with {fixes}, and "
+        "measures the gain."
     )
     return [Section("try", "Test the advice", [Text(text)])]
 
@@ -109,10 +109,23 @@ def _gain(tried: TriedFix) -> str:
 
 def _chart(fixes: Sequence[TriedFix]) -> Chart:
     names = [tried.name for tried in fixes]
+    gains, low, high = (
+        pl.Series([getattr(own, key) for own in fixes], dtype=pl.Float64)
+        for key in ("gain", "gain_low", "gain_high")
+    )
     series = [
-        Series("Measured", [own.gain for own in fixes], names, hover=[*map(_gain, fixes)]),
+        Series(
+            "Measured",
+            gains,
+            names,
+            hover=[*map(_gain, fixes)],
+            error=high - gains,
+            error_below=gains - low,
+        ),
         Series("Predicted", [own.predicted_gain for own in fixes], names),
     ]
     shown = [own for own in series if any(value is not None for value in own.x)]
     gain = Axis("Share of the step saved", "share")
-    return Chart("Measured and predicted gains", shown, gain, Axis("", "text"), horizontal=True)
+    note = "Whiskers are 95% intervals. A fix whose interval holds 0 has no bar."
+    title = "Measured and predicted gains" if len(shown) > 1 else "Measured gains"
+    return Chart(title, shown, gain, Axis("", "text"), horizontal=True, note=note)

@@ -6,8 +6,7 @@ from stallmap.model import units
 from stallmap.model.finding import Finding, Location
 from stallmap.model.profile import Profile
 from stallmap.timeline.stacks import describe
-from stallmap.topics.hangs.analysis import hangs, jobs, rows_of
-from stallmap.topics.hangs.analysis.lateness import straggler
+from stallmap.topics.hangs.analysis import hangs, stragglers
 from stallmap.topics.hangs.analysis.waits import Blame, Hang, Wait, distances, ordered
 from stallmap.topics.hangs.wording import called, named, subject
 
@@ -174,27 +173,22 @@ def _advice(hang: Hang, blame: Blame) -> str:
 
 
 def _stragglers(profile: Profile) -> Iterator[Finding]:
-    """A trace shows stragglers far better, so this is for dumps alone."""
-    healthy = {hang.run for hang in profile.memo(hangs) if not hang.blames}
-    for runs in jobs(profile):
-        if runs[0] not in healthy or any(part.run in runs for part in profile.ranks):
-            continue
-        if late := straggler(rows_of(profile, "comm_calls", runs)):
-            yield Finding(
-                kind="straggler",
-                cause="slow_rank",
-                title=f"Rank {late.rank} keeps coming late to collectives",
-                run=runs[0],
-                basis="bound",
-                gain=late.late_ns / late.span_ns,
-                evidence=(
-                    f"It made its calls {units.duration(late.late_ns)} later than the first rank "
-                    f"in all, over {units.duration(late.span_ns)}, mostly in {late.times} "
-                    "collectives.",
-                ),
-                advice="Record a few steps with `stallmap record` to see what that rank does.",
-                caveat="These are the times at which the host made the calls. A GPU that still had "
-                "work queued lost less.",
-                rank=late.rank,
-                section="hangs",
-            )
+    for run, late in profile.memo(stragglers).items():
+        yield Finding(
+            kind="straggler",
+            cause="slow_rank",
+            title=f"Rank {late.rank} keeps coming late to collectives",
+            run=run,
+            basis="bound",
+            gain=late.late_ns / late.span_ns,
+            evidence=(
+                f"It made its calls {units.duration(late.late_ns)} later than the first rank "
+                f"in all, over {units.duration(late.span_ns)}, mostly in {late.times} "
+                "collectives.",
+            ),
+            advice="Record a few steps with `stallmap record` to see what that rank does.",
+            caveat="These are the times at which the host made the calls. A GPU that still had "
+            "work queued lost less.",
+            rank=late.rank,
+            section="hangs",
+        )

@@ -6,12 +6,13 @@ from typing import Any
 
 import polars as pl
 
+from stallmap.api.runs import MOST_RUNS
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Block, Column, Section, Stat, Stats, Table, Text, Widget
-from stallmap.report.runs import MOST_RUNS
 from stallmap.timeline.stacks import describe
-from stallmap.topics.hangs.analysis import hangs
+from stallmap.topics.hangs.analysis import hangs, stragglers
+from stallmap.topics.hangs.analysis.lateness import Straggler
 from stallmap.topics.hangs.analysis.waits import Blame, Hang, Wait, distances, ordered
 from stallmap.topics.hangs.wording import called, named
 
@@ -20,17 +21,25 @@ _STATES = {"never_arrived": "never arrived", "no_dump": "left no dump", "gpu_fau
 
 
 def sections(profile: Profile) -> list[Section]:
-    found = sorted(profile.memo(hangs), key=lambda hang: not hang.blames)[:MOST_RUNS]
-    return [Section("hangs", "Who waits for whom", list(_blocks(hang)), hang.run) for hang in found]
+    if not profile.memo(hangs):
+        return []
+    late = profile.memo(stragglers)
+    found = sorted(profile.memo(hangs), key=lambda hang: (not hang.blames, hang.run not in late))
+    return [
+        Section("hangs", "Who waits for whom", list(_blocks(hang, late.get(hang.run))), hang.run)
+        for hang in found[:MOST_RUNS]
+    ]
 
 
-def _blocks(hang: Hang) -> Iterator[Block]:
+def _blocks(hang: Hang, late: Straggler | None) -> Iterator[Block]:
     guilty = ordered(rank for blame in hang.blames for rank in blame.ranks)
     heard = "With a dump" if hang.from_dumps else "Heard from"
     stats = [Stat(heard, f"{len(hang.seen):,} of {units.counted(hang.world_size, 'rank')}")]
     if not hang.blames:
         yield Stats(stats)
         yield Text("No rank waits in a collective, and no call is missed.")
+        if late:
+            yield _lateness_table(late)
         return
     waiting = {rank for wait in hang.waits for rank in wait.waiters}.difference(guilty)
     yield Stats(
@@ -45,6 +54,8 @@ def _blocks(hang: Hang) -> Iterator[Block]:
         yield _waits_table(hang, guilty)
     if hang.stacks:
         yield _stacks_table(hang)
+    if hang.messages:
+        yield _messages_table(hang)
 
 
 def _culprit_boxes(hang: Hang, blame: Blame) -> Iterator[dict[str, Any]]:
@@ -141,3 +152,20 @@ def _stacks_table(hang: Hang) -> Table:
         [Column(label, label) for label in labels],
         evidence_for=("stalled",),
     )
+
+
+def _messages_table(hang: Hang) -> Table:
+    rows = pl.DataFrame(hang.messages, {"rank": pl.Int32, "text": pl.String}, orient="row")
+    columns = [Column("rank", "Rank", "id"), Column("text", "Message")]
+    note, claims = "In the order of the log.", () if hang.waits else ("hang",)
+    return Table("What the logs say", rows, columns, note, terminal_rows=0, evidence_for=claims)
+
+
+def _lateness_table(late: Straggler) -> Table:
+    columns = [
+        Column("rank", "Rank", "id"),
+        Column("total", "Late in all", "ns"),
+        Column("span", "Over", "ns"),
+    ]
+    note = "Behind the first rank in each collective, less a steady offset, which may be its clock."
+    return Table("Who comes late", late.ranks, columns, note, evidence_for=("straggler",))

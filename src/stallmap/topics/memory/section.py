@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from stallmap.api.runs import sections_of_runs
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import (
@@ -21,7 +22,6 @@ from stallmap.report.blocks import (
     Table,
     Text,
 )
-from stallmap.report.runs import MOST_RUNS
 from stallmap.topics.memory import wording
 from stallmap.topics.memory.analysis import by_run
 from stallmap.topics.memory.analysis.failures import Failure
@@ -39,8 +39,10 @@ _ROLES = ("weights", "optimizer state", _UNKNOWN, "gradients", "backward pass", 
 
 
 def sections(profile: Profile) -> list[Section]:
-    runs = list(profile.memo(by_run).items())[:MOST_RUNS]
-    return [Section("memory", "Memory", list(_blocks(*parts)), run) for run, parts in runs]
+    runs = profile.memo(by_run)
+    return sections_of_runs(
+        profile, runs, lambda run: Section("memory", "Memory", list(_blocks(*runs[run])))
+    )
 
 
 def _most(usage: Usage) -> int:

@@ -13,6 +13,7 @@ from stallmap.model.profile import Profile
 from stallmap.model.statistics import Floats
 from stallmap.model.tables.samples import TRAINING
 from stallmap.model.tables.settings import settings_of
+from stallmap.report.kernel_names import brief_names
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.sites import location_of
 from stallmap.timeline.span_arrays import Mask
@@ -162,14 +163,17 @@ class Evidence:
         )
 
 
-def described(activity: Activity) -> str | None:
+def described(activity: Activity, *, on_device: bool = False) -> str | None:
     """The few names that make up an activity, with their times."""
     ranked = sorted(activity.names.items(), key=lambda item: (-item[1], item[0]))
     total = sum(activity.names.values())
     if total <= 0:
         return None
     top = [item for item in ranked[:3] if item[1] >= _WORTH_NAMING * total] or ranked[:1]
-    parts = [f"{_placed(name, activity)} ({units.duration(ns)})" for name, ns in top]
+    briefs = brief_names(activity.names) if on_device else {}
+    parts = [
+        f"{briefs.get(name) or _placed(name, activity)} ({units.duration(ns)})" for name, ns in top
+    ]
     if (rest := total - sum(ns for _, ns in top)) > total / 4:
         parts.append(f"{units.counted(len(ranked) - len(top), 'other')} ({units.duration(rest)})")
     line = max(activity.lines, key=activity.lines.__getitem__, default=None)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from stallmap.api.runs import section_per_run
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import (
@@ -20,7 +21,6 @@ from stallmap.report.blocks import (
     Table,
     Text,
 )
-from stallmap.report.runs import section_per_run
 from stallmap.timeline.coverage import coverage
 from stallmap.topics.replay.analysis import Experiment, Replay, replay
 from stallmap.topics.replay.causes.base import LEAST_GAIN
@@ -116,6 +116,7 @@ def _what_ifs(found: Replay) -> Iterator[Table]:
     rows = [
         {
             "change": tried.label,
+            "cause": tried.cause.name,
             "alone": max(tried.alone, 0.0),
             "step_ns": step * (1 - max(tried.alone, 0.0)),
             "verdict": _verdict(tried),
@@ -130,7 +131,7 @@ def _what_ifs(found: Replay) -> Iterator[Table]:
     ]
     note = "Each row is one replay with only that change. Gains overlap, so they do not add up."
     if rows:
-        yield Table("What if", pl.DataFrame(rows), columns, note)
+        yield Table("What if", pl.DataFrame(rows), columns, note, cause_key="cause")
 
 
 def _verdict(tried: Experiment) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from stallmap.api.runs import section_per_run
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Block, Section, Stat, Stats, Text
-from stallmap.report.runs import section_per_run
 from stallmap.timeline.steps import StepTimes
 from stallmap.topics.comms import analysis as comms
 from stallmap.topics.comms.analysis import Communication

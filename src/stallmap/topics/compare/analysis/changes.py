@@ -1,4 +1,4 @@
-"""From every part's difference to the ones that are worth reporting, largest first."""
+"""Every part's difference, judged. Those that are worth reporting come first, the largest first."""
 
 import polars as pl
 
@@ -31,12 +31,13 @@ COLUMNS = (
 )
 
 
-def list_changes(
+def judge_parts(
     rows: pl.DataFrame, total_ns: float, moved_ns: float | None, made_of: tuple[str, ...] | None
 ) -> pl.DataFrame:
     """`moved_ns` is the change of the whole, or None where it is within the noise.
 
-    `significant` is null where there is too little data to test a part.
+    `significant` is null where there is too little data to test a part. `listed` ones are worth
+    reporting, and the others are too small, or else `in_noise`.
     """
     tested = rows["p_value"].is_not_null().arg_true()
     rates = false_discovery_rates(rows["p_value"].drop_nulls().to_numpy())
@@ -60,12 +61,15 @@ def list_changes(
         .then(pl.lit("vanished"))
         .when(change > 0)
         .then(pl.lit("slower"))
-        .otherwise(pl.lit("faster")),
+        .when(change < 0)
+        .then(pl.lit("faster"))
+        .otherwise(pl.lit("same")),
     )
     large = (effect.abs() > LEAST_CHANGE * before) & (
         is_case | (effect.abs() >= _LEAST_OF_TOTAL * total_ns)
     )
     credible = pl.col("significant").fill_null(True) | (pl.col("share") >= _LEAST_EXPLAINED)
+    listed = (one_sided & (change != 0)) | (large & credible)
     # A wait grows by as much as the work that it waits for, which may be several parts. They lead.
     waits, blank = pl.col("kind") == "wait", pl.col("name") == UNLABELLED
     # So does the time between operators, unless it is more than all of them explain.
@@ -83,8 +87,7 @@ def list_changes(
         .otherwise(effect.abs() * pl.when(echo).then(_ECHO_WEIGHT).otherwise(1))
     )
     return (
-        rows.filter((one_sided & (change != 0)) | (large & credible))
-        .with_columns(aside=~counts)
-        .sort("aside", ~leads, -weight, nulls_last=True, maintain_order=True)
-        .select(COLUMNS)
+        rows.with_columns(aside=~counts, listed=listed.fill_null(False), in_noise=large)
+        .sort(~pl.col("listed"), "aside", ~leads, -weight, nulls_last=True, maintain_order=True)
+        .select(*COLUMNS, "p_value", "listed", "in_noise")
     )

@@ -18,7 +18,7 @@ from stallmap.topics.compare.analysis.cases import (
     match_cases,
     over_cases,
 )
-from stallmap.topics.compare.analysis.changes import LEAST_CHANGE, list_changes
+from stallmap.topics.compare.analysis.changes import COLUMNS, LEAST_CHANGE, judge_parts
 from stallmap.topics.compare.analysis.parts import Difference, difference, part_differences
 from stallmap.topics.compare.analysis.settling import (
     FEWEST_RUNS,
@@ -132,12 +132,14 @@ class Outcome:
 
     @cached_property
     def changes(self) -> pl.DataFrame:
+        return self.judged.filter("listed").select(COLUMNS)
+
+    @cached_property
+    def judged(self) -> pl.DataFrame:
         total, moved = self.total, None
         if total is not None and (self.interval is None or self.verdict in ("slower", "faster")):
             moved = total.after_ns - total.before_ns
-        return list_changes(
-            self.compared, total.before_ns if total else 0, moved, self._raw.made_of
-        )
+        return judge_parts(self.compared, total.before_ns if total else 0, moved, self._raw.made_of)
 
     @property
     def notes(self) -> list[str]:

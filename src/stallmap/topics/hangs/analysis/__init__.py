@@ -16,6 +16,7 @@ from stallmap.topics.hangs.analysis.culprits import (
     last_calls,
 )
 from stallmap.topics.hangs.analysis.dumps import Dumps
+from stallmap.topics.hangs.analysis.lateness import Straggler, straggler
 from stallmap.topics.hangs.analysis.waits import Blame, Hang, Stack, ordered
 from stallmap.topics.hangs.schema import MOST_RANKS
 
@@ -37,10 +38,21 @@ def hangs(profile: Profile) -> list[Hang]:
         if own and not _decided(hang) and (not hang.blames or _decided(own[-1])):
             continue
         told = [other for other in told if other.run not in runs]
-        found.append(
-            replace(hang, errors=own[-1].errors, waited_ns=own[-1].waited_ns) if own else hang
-        )
+        for log in own[-1:]:
+            hang = replace(hang, errors=log.errors, waited_ns=log.waited_ns, messages=log.messages)
+        found.append(hang)
     return found + told
+
+
+def stragglers(profile: Profile) -> dict[str, Straggler]:
+    """By run. A trace shows them far better, so this is for dumps alone."""
+    healthy = {hang.run for hang in profile.memo(hangs) if not hang.blames}
+    return {
+        runs[0]: late
+        for runs in jobs(profile)
+        if runs[0] in healthy and not any(part.run in runs for part in profile.ranks)
+        if (late := straggler(rows_of(profile, "comm_calls", runs)))
+    }
 
 
 def _decided(hang: Hang) -> bool:

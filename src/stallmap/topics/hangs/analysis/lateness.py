@@ -16,6 +16,8 @@ class Straggler:
     late_ns: int
     span_ns: int
     times: int
+    ranks: pl.DataFrame
+    """Every `rank` with its `total`, `span` and `times`, the latest first."""
 
 
 def straggler(calls: pl.DataFrame) -> Straggler | None:
@@ -42,4 +44,4 @@ def straggler(calls: pl.DataFrame) -> Straggler | None:
     rank, steady, total, length, times = ranks.row(0)
     stands_out = steady > max(_LEAST_SHARE * length, _LEAST_LEAD * ranks["late"][1])
     fits = times >= _LEAST_TIMES and total <= length
-    return Straggler(rank, total, length, times) if stands_out and fits else None
+    return Straggler(rank, total, length, times, ranks) if stands_out and fits else None

@@ -93,7 +93,14 @@ def judge(episode: Episode, world_size: int) -> Hang:
     blames = _blames(episode, waits, world)
     seen = ordered(episode.ranks)
     longest = max(waited, default=None)
-    return Hang(episode.run, world, seen, waits, blames, errors=errors, waited_ns=longest)
+    said = [
+        (row["rank"], row["text"])
+        for row in episode.rows
+        if row["text"] and row["event"] != "absent"
+    ]
+    return Hang(
+        episode.run, world, seen, waits, blames, errors=errors, waited_ns=longest, messages=said
+    )
 
 
 def _groups(episode: Episode) -> dict[tuple[str | None, int | None], list[Row]]:

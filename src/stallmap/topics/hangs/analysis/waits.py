@@ -77,6 +77,8 @@ class Hang:
     """What a rank's log says of it."""
     waited_ns: int | None = None
     from_dumps: bool = False
+    messages: Sequence[tuple[int | None, str]] = ()
+    """What the logs say, with the rank that said it."""
 
 
 def ordered(ranks: Iterable[int]) -> Ranks:

@@ -1,8 +1,8 @@
 """The whole run, and the health of its GPUs."""
 
+from stallmap.api.runs import section_per_run
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Section
-from stallmap.report.runs import section_per_run
 from stallmap.topics.history.analysis import gpu_health, history
 from stallmap.topics.history.section import gpus, whole_run
 

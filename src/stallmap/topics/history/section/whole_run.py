@@ -61,16 +61,13 @@ def _blocks(steps: History) -> Iterator[Block]:
         {"part": pl.String, "time_ns": pl.Float64},
         orient="row",
     ).with_columns(share=pl.col("time_ns") / steps.wall_ns)
-    yield Table(
-        "Where the time went",
-        account.filter(pl.col("share") >= 0.0005),
-        [
+    if (account := account.filter(pl.col("share") >= 0.0005)).height > 1:
+        parts = [
             Column("part", "Part"),
             Column("time_ns", "Time", "ns"),
             Column("share", "Share", "share"),
-        ],
-        in_summary=True,
-    )
+        ]
+        yield Table("Where the time went", account, parts, in_summary=True)
     if events := sorted(_events(steps), key=lambda event: -event[3]):
         types = {"what": pl.String, "where": pl.String, "size": pl.String, "cost_ns": pl.Float64}
         columns = [Column("what", "Event"), Column("where", "When"), Column("size", "Size")]
@@ -184,13 +181,14 @@ def _chart(steps: History) -> Chart:
             )
         )
     note = "Pauses are taken out of the line and marked above it. A mark's height means nothing."
+    note *= bool(steps.pauses)
     note += " Each point is the mean of several steps." * (rows.height > _MOST_POINTS)
     return Chart(
         "Step time",
         series,
         Axis("Step", "id"),
         Axis("Step time", "ns"),
-        note=note,
+        note=note.strip(),
         wide=True,
         evidence_for=("slowdown", "unexplained"),
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from stallmap.api.runs import section_per_run
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import (
@@ -20,7 +21,6 @@ from stallmap.report.blocks import (
     Text,
 )
 from stallmap.report.kernel_names import brief_names
-from stallmap.report.runs import section_per_run
 from stallmap.topics.kernels.analysis.top_ops import top_ops, with_every_launcher
 
 _MOST_BARS = 10
@@ -155,6 +155,8 @@ def _table(kind: str, rows: pl.DataFrame) -> Table:
         "device_ns": "On device is the work that it launched itself.",
     }
     said = [note for column, note in notes.items() if column not in unused]
+    if rows["share"].sum() > 1.5:
+        said.append("Ranges enclose the other rows, so their shares are of the ranges alone.")
     if rows["name"].is_duplicated().any():
         said.append(
             "A name that served in several ways, as to launch and to wait, has a row for each."
@@ -163,4 +165,11 @@ def _table(kind: str, rows: pl.DataFrame) -> Table:
         said.append("A tag after # comes from the whole name, so it is the same on every page.")
     columns = [Column("label", "Name", whole="name"), *(c for c in _COLUMNS if c.key not in unused)]
     claims = {"device": ("kernel",), "api": ("gpu/launch", "gpu/sync")}.get(kind, ())
-    return Table(_KINDS[kind].title, rows, columns, " ".join(said), evidence_for=claims)
+    return Table(
+        _KINDS[kind].title,
+        rows,
+        columns,
+        " ".join(said),
+        evidence_for=claims,
+        cause_key="category" if kind == "api" else None,
+    )

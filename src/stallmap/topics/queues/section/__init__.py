@@ -5,10 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from stallmap.api.runs import sections_of_runs
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.report.blocks import Block, Section, Stat, Stats, Text
-from stallmap.report.runs import MOST_RUNS
 from stallmap.topics.queues.analysis import Pipeline, Verdict, verdicts
 from stallmap.topics.queues.analysis.resources import batch_times, cpu_use
 from stallmap.topics.queues.section import charts, tables
@@ -31,14 +31,9 @@ def sections_for(profile: Profile, chosen: Sequence[Pipeline]) -> list[Section]:
     runs: dict[str, dict[Pipeline, Verdict | None]] = {}
     for pipeline in chosen:
         runs.setdefault(pipeline.run, {})[pipeline] = profile.memo(verdicts)[pipeline]
-    made = []
-    for place, (run, ranks) in enumerate(list(runs.items())[:MOST_RUNS], 1):
-        blocks = list(_run_blocks(ranks))
-        if place == MOST_RUNS < len(runs):
-            more = units.counted(len(runs) - place, "more run")
-            blocks.append(Text(f"This leaves out {more}. Name a run's path to see it.", "note"))
-        made.append(Section("queues", "Input pipeline", blocks, run))
-    return made
+    return sections_of_runs(
+        profile, runs, lambda run: Section("queues", "Input pipeline", list(_run_blocks(runs[run])))
+    )
 
 
 def query_sections(profile: Profile, answers: Mapping[Pipeline, Answer]) -> list[Section]:

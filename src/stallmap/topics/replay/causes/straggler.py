@@ -121,7 +121,7 @@ class Straggler(Cause):
             facts.detail.activity(peer, tasks, len(steps))
         )
         side = "Its device works" if kinds == DEVICE_WORK else "Its host works"
-        names = described(extra)
+        names = described(extra, on_device=kinds == DEVICE_WORK)
         draft = Draft(
             f"Rank {job.ranks[member]} holds up the others, and costs",
             [

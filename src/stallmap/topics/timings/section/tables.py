@@ -38,7 +38,7 @@ def breakdown(view: View) -> Iterator[Table]:
     yield _beside(view, "Time by phase", analysis.phases, [Column("phase", "Phase")], note)
     note = "Overhead is what the objects' timers leave over, inside the phases too."
     objects = _beside(view, "Time by object", analysis.objects, [*_TIMER[:2]], note)
-    yield replace(objects, evidence_for=("timer",) if analysis.scaling else ("timer", "scaling"))
+    yield replace(objects, evidence_for=("timer", "scaling"))
     parts = view.side_by_side(analysis.parts)
     largest = pl.col("mean_ns").sum().over("name", "phase")
     parts = parts.sort(pl.col("name").rle_id(), -largest, "phase", maintain_order=True)

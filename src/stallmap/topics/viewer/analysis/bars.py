@@ -16,6 +16,8 @@ MOST_LANES = 16
 MOST_DEPTH = 12
 STACK = "Python of "
 """Begins the name of the lane of a thread's frames."""
+SAMPLED = "Sampled "
+"""Begins the name of the lane of a thread's samples."""
 _WHOLE = 0.9
 _WAITS = pl.col("device").is_not_null() & pl.col("kind").eq_missing("sync")
 """A stream's waits cover the kernels that they wait for, so they get a lane beside them."""
@@ -63,8 +65,9 @@ def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:
     name = pl.col("lane").cast(pl.String)
     # Devices come first in the cut, because a host thread that only waits is busy throughout.
     kept = lanes.sort("waits", pl.col("device").is_null(), -pl.col("busy_ns"), name)
+    sampled = pl.when(name.str.starts_with(SAMPLED)).then(name)
     busy = pl.col("busy_ns").filter(~pl.col("waits")).sum().over("device", "lane")
-    kept = kept.head(MOST_LANES).sort("device", -busy, name, "waits")
+    kept = kept.head(MOST_LANES).sort("device", sampled, -busy, name, "waits")
     return kept.with_columns(row=pl.col("levels").cum_sum() - pl.col("levels"))
 
 

@@ -96,11 +96,9 @@ def _of_collective(row: Mapping[str, Any]) -> Iterator[Fact]:
         yield "Met", units.counted(row["ranks"], "rank") + last
 
 
-def source_lines(
-    run: Profile, rank: int | None, spans: SpanArrays, rows: Rows
-) -> list[Fact | None]:
-    """For each row on the host, the user's code that it ran in: from samples, or from stacks."""
-    lines: list[Fact | None] = [None] * len(rows)
+def source_lines(run: Profile, rank: int | None, spans: SpanArrays, rows: Rows) -> dict[int, Fact]:
+    """By place in `rows`, the user's code that a host span ran in, from samples or from stacks."""
+    lines: dict[int, Fact] = {}
     if (own := spans.named(spans.is_frame, is_own_code)).any():
         frames = spans.enclosing(rows, own)
         found = np.flatnonzero(frames != NONE)
@@ -108,7 +106,7 @@ def source_lines(
         places = {name: location_of(name) for name in set(names)}
         for at, name in zip(found.tolist(), names, strict=True):
             if place := places[name]:
-                lines[at] = ("In the function", _place(place.file, place.line, place.function))
+                lines[at] = ("In the function", place_text(place.file, place.line, place.function))
     for at, fact in _sampled(run, rank, spans.start[rows], spans.end[rows]):
         if spans.on_host[rows[at]]:
             lines[at] = fact
@@ -120,7 +118,7 @@ def _sampled(run: Profile, rank: int | None, starts: Any, ends: Any) -> Iterator
     samples = run.stored("samples").filter(own).drop_nulls(["time_ns", "file"]).sort("time_ns")
     if samples.is_empty():
         return
-    places = [_place(*row) for row in samples.select("file", "line", "function").iter_rows()]
+    places = [place_text(*row) for row in samples.select("file", "line", "function").iter_rows()]
     texts, codes = np.unique(places, return_inverse=True)
     times, lasts = samples["time_ns"].to_numpy(), samples["duration_ns"].fill_null(0).to_numpy()
     bounds = zip(np.searchsorted(times, starts), np.searchsorted(times, ends), strict=True)
@@ -131,6 +129,6 @@ def _sampled(run: Profile, rank: int | None, starts: Any, ends: Any) -> Iterator
             yield at, ("Line sampled just before", places[first - 1])
 
 
-def _place(file: str, line: int | None, function: str | None) -> str:
+def place_text(file: str, line: int | None, function: str | None) -> str:
     where = file if line is None else f"{file}:{line}"
     return units.shorten(f"{where} in {function}" if function else where, 300)

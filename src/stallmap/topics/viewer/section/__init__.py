@@ -5,16 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from stallmap.api.diagnosis import diagnose
+from stallmap.api.runs import MOST_RUNS, section_per_run
 from stallmap.model.finding import Finding
 from stallmap.model.profile import Profile
 from stallmap.model.tables.spans import KINDS
-from stallmap.report.blocks import Section, Widget
-from stallmap.report.runs import MOST_RUNS, section_per_run
+from stallmap.report.blocks import Column, Section, Table, Widget
 from stallmap.timeline.run import run_timeline
 from stallmap.timeline.steps import step_times
 from stallmap.topics.viewer.analysis.bars import MOST_DEPTH, MOST_LANES
 from stallmap.topics.viewer.analysis.ranks import MOST_AT_ONCE, Held, drawn_first, held_ranks
+from stallmap.topics.viewer.analysis.samples import time_by_line
 from stallmap.topics.viewer.section.view import Texts, rank_view
 
 MOST_BARS = 100_000
@@ -66,7 +69,31 @@ def _section(run: Profile, findings: Sequence[Finding], runs: int) -> Section:
             _HERE / f"timeline_{part}.js" for part in ("model", "painter", "details", "input")
         ],
     )
-    return Section("timeline", "Timeline", [widget])
+    return Section("timeline", "Timeline", [widget, *_lines(run)])
+
+
+def _lines(run: Profile) -> Iterator[Table]:
+    if run.stored("samples").is_empty() or (timeline := run.memo(run_timeline)) is None:
+        return
+    rows = time_by_line(run, timeline.steps).with_columns(
+        place=pl.format("{}:{}", pl.col("file").str.replace(r".*[/\\]", ""), "line"),
+        path=pl.format("{}:{}", "file", "line"),
+    )
+    columns = [
+        Column("place", "Line", whole="path"),
+        Column("function", "Function"),
+        Column("line_ns", "In the line", "ns"),
+        Column("function_ns", "In the function", "ns"),
+    ]
+    note = (
+        "Times a step, with all that the line calls. They are estimated from samples, so they "
+        "differ a little from a finding's, which come from the trace."
+    )
+    if len(run.ranks) > 1:
+        columns += [Column("rank", "Longest on rank", "id"), Column("rank_ns", "There", "ns")]
+        note += " The first two are means over the ranks."
+    claims = ("replay/host_code",)
+    yield Table("Your code, by line", rows, columns, note, terminal_rows=0, evidence_for=claims)
 
 
 def _budgets(held: Sequence[Held], first: Sequence[int | None], total: int) -> list[int]:

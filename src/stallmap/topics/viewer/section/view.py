@@ -1,6 +1,7 @@
 """One rank as the columns that the timeline's script reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from stallmap.topics.viewer.analysis.bars import (
     with_stacks_apart,
 )
 from stallmap.topics.viewer.analysis.facts import Fact, collectives_of, facts_of, source_lines
+from stallmap.topics.viewer.analysis.samples import LIBRARY, OWN, sampled_spans
 
 MOST_STEPS = 2_000
 MOST_ITERATIONS = 5_000
@@ -43,8 +45,8 @@ class Texts:
     def label(self, label: tuple[str, str, str, str]) -> int:
         return self._number("labels", self.labels, label)
 
-    def fact(self, fact: Fact | None) -> int:
-        return NONE if fact is None else self._number("facts", self.facts, fact)
+    def fact(self, fact: Fact) -> int:
+        return self._number("facts", self.facts, fact)
 
     def _number(self, sort: str, known: dict[tuple[str, ...], int], texts: tuple[str, ...]) -> int:
         if texts not in known and self._room[sort] > 0:
@@ -63,7 +65,8 @@ def rank_view(
     texts: Texts,
 ) -> dict[str, Any]:
     """Its clock is `ahead` of the one that `marks` are on. They and `telling` steps get detail."""
-    spans = SpanArrays(with_stacks_apart(part.load()))
+    loaded, sampled = sampled_spans(run, part.rank, with_stacks_apart(part.load()))
+    spans = SpanArrays(loaded)
     frame, origin = spans.frame, int(spans.start.min()) if len(spans) else 0
     own = run.steps.filter(pl.col("rank").eq_missing(part.rank))
     steps = _windows(frame, "step").head(MOST_STEPS)
@@ -76,7 +79,10 @@ def rank_view(
     focus = steps.filter(pl.col("step").is_in(telling)).select("start", "end").rows()
     lanes = lanes_of(frame)
     bars = condense(frame, lanes, budget, [*((a + ahead, b + ahead) for a, b in marks), *focus])
-    relative = pl.col("start", "end") - origin
+    relative, placed = (
+        pl.col("start", "end") - origin,
+        bars.with_columns(pl.col("start_ns") - origin),
+    )
     return {
         "rank": part.rank,
         # Nanoseconds since 1970 do not fit a JavaScript number.
@@ -95,8 +101,8 @@ def rank_view(
         "steps": steps.sort("step").with_columns(relative).rows(),
         "iterations": iterations.with_columns(relative).rows(),
         "merged": bool((bars["count"] > 1).any()),
-        "hidden": part.rows - int(bars["count"].sum()),
-        **_bars(run, part.rank, spans, bars.with_columns(pl.col("start_ns") - origin), texts),
+        "hidden": part.rows + len(sampled) - int(bars["count"].sum()),
+        **_bars(run, part.rank, spans, placed, sampled, texts),
     }
 
 
@@ -115,7 +121,12 @@ def _lane_name(lane: dict[str, Any], sequential: bool) -> str:
 
 
 def _bars(
-    run: Profile, rank: int | None, spans: SpanArrays, bars: pl.DataFrame, texts: Texts
+    run: Profile,
+    rank: int | None,
+    spans: SpanArrays,
+    bars: pl.DataFrame,
+    sampled: Mapping[int, list[Fact]],
+    texts: Texts,
 ) -> dict[str, Any]:
     places = np.flatnonzero(bars["span"].is_not_null().to_numpy())
     rows = bars["span"].drop_nulls().to_numpy()
@@ -141,9 +152,17 @@ def _bars(
         """How many bars further on the other end is. It is 0 where the page does not hold it."""
         return column(np.where(bar_of[targets] == NONE, 0, bar_of[targets] - places), 0)
 
-    lines = [texts.fact(line) for line in source_lines(run, rank, spans, rows)]
+    is_sampled = whole["id"].is_in(list(sampled))
+    lines = np.full(len(rows), NONE)
+    for at, line in source_lines(run, rank, spans, rows).items():
+        lines[at] = texts.fact(line)
+    of_samples = (
+        (bar, fact)
+        for bar, own in whole.filter(is_sampled).select("bar", "id").rows()
+        for fact in sampled[own]
+    )
     facts: dict[int, list[int]] = {}
-    for bar, fact in facts_of(run, rank, whole, collectives):
+    for bar, fact in chain(of_samples, facts_of(run, rank, whole, collectives)):
         if (number := texts.fact(fact)) != NONE:
             facts.setdefault(bar, []).append(number)
     start = pl.col("start_ns")
@@ -157,7 +176,7 @@ def _bars(
     ).to_dict(as_series=False)
     columns |= {
         "label": column(_labels(whole, texts, run.is_sequential)),
-        "line": column(lines),
+        "line": column(np.where(is_sampled, NONE, lines)),
         "parent": link(spans.parent[rows]),
         "call": link(spans.rows_of(whole["launch_id"])),
     }
@@ -182,5 +201,8 @@ def _label(
     category = units.shorten(category or "", 80)
     if sequential:
         return name, "", "", op or ""
+    if category in (OWN, LIBRARY):
+        brief = name if category == OWN else ".".join(name.split(".")[-2:])
+        return brief, name * (name != brief), "", category
     brief = brief_name(name) if on_device else units.shorten(name, 120)
     return brief, name * (name != brief), category, ""
