@@ -54,17 +54,6 @@ def test_long_labels_do_not_cover_each_other_on_a_phone(open_page):
     assert all(below[0] >= above[1] for above, below in pairwise(edges))
 
 
-def test_a_legend_uses_the_width_above_long_labels(open_page):
-    labels = [f"a configuration with a long name, {number}" for number in (1, 2)]
-    series = [Series(f"phase {number}", [1, 2], labels) for number in range(6)]
-    chart = Chart("Phases", series, Axis(), Axis(unit="text"), stacked=True, horizontal=True)
-    page = open_page([Section("a", "A", [chart])], **PHONE)
-    tops = page.locator(".legendtext").evaluate_all(
-        "all => all.map(own => own.getBoundingClientRect().top)"
-    )
-    assert len(set(tops)) == 2
-
-
 def test_measured_gains_are_drawn_with_their_intervals(open_page):
     same = TriedFix(
         name="same", cause="", code="", status="same", gain=0, gain_low=-0.05, gain_high=0.15

@@ -56,9 +56,10 @@ def test_overhead_and_scaling_lead_to_different_tables_on_one_page(fixtures):
 
 
 def test_a_pipelines_map_is_hottest_for_the_stage_at_fault(fixtures):
-    finding, heat, _ = evidence(fixtures / "optrace" / "heavy_last_stage.parquet", "uneven_work")
+    profile = stallmap.load(fixtures / "optrace" / "heavy_last_stage.parquet")
+    finding, heat, _ = evidence(profile, "uneven_work")
     hottest = max(zip(map(sum, heat.values), heat.rows, strict=True))[1]
-    assert hottest in [f"rank {rank}" for rank in finding.ranks]
+    assert hottest in [f"rank {rank}" for rank in profile.spans.filter(stage=finding.stage)["rank"]]
 
 
 def test_a_hot_timer_and_a_strategy_lead_to_their_rows(fixtures):

@@ -97,6 +97,11 @@ def test_a_finding_shows_its_rank_and_a_collective_its_partners(open_page, tmp_p
     assert page.get_by_label("Host lanes").is_checked()
 
 
+def test_a_call_inside_an_operator_has_the_operators_figures(open_page, tmp_path):
+    profile = gpu.profile_of(tmp_path, gpu.events_of([gpu.product(gpu.BF16, 1000)]))
+    assert "4096" in pick(open_page(viewer.sections(profile)), "cudaLaunchKernel")["Shapes"]
+
+
 def test_a_tap_selects_and_a_pinch_zooms(open_page, touch):
     rank = Rank().steps(0, 100_000).op("aten::mm", 10_000, 90_000)
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
@@ -171,13 +176,13 @@ def test_samples_nest_by_call_and_end_at_a_gap():
     run = Profile({"samples": tables.conform("samples", samples)}, traced.ranks)
     spans, _ = sampled_spans(run, 0, traced.ranks[0].load())
     assert spans[1:].select("lane", "depth", "name", "start_ns", "duration_ns").rows() == [
-        ("Sampled Python", 0, "main", 0, 30),
-        ("Sampled Python", 1, "f", 0, 20),
-        ("Sampled Python", 2, "numpy.sum", 10, 10),
-        ("Sampled Python", 1, "f", 20, 10),
-        ("Sampled Python", 0, "main", 500, 10),
-        ("Sampled Python", 1, "f", 500, 10),
-        ("Sampled worker 0", 0, "load", 0, 10),
+        ("Sampled Python", 0, "main", 0, 25),
+        ("Sampled Python", 1, "f", 0, 15),
+        ("Sampled Python", 2, "numpy.sum", 5, 10),
+        ("Sampled Python", 1, "f", 15, 10),
+        ("Sampled Python", 0, "main", 495, 10),
+        ("Sampled Python", 1, "f", 495, 10),
+        ("Sampled worker 0", 0, "load", 0, 5),
     ]
 
 

@@ -58,7 +58,7 @@ async function drawChart(target, { data, layout }) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 10, r: 12, t: 12, b: 10 },
-    legend: { orientation: "h", xref: "container", x: 0, xanchor: "left", y: 1.02, yanchor: "bottom", traceorder: "normal", itemsizing: "constant", maxheight: 240, font: { color: text } },
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal", itemsizing: "constant", maxheight: 240, font: { color: text } },
     hovermode: "closest",
     hoverlabel: { align: "left", bgcolor: card, bordercolor: line, font: { color: text } },
     modebar: { bgcolor: card, color: muted, activecolor: text },

@@ -45,7 +45,10 @@ def sites(summary: Summary) -> Iterator[Table]:
                 Column("share", f"Of the {period(summary)}", "share"),
             ]
             idling = "it computed nothing" if summary.on_host else "nothing ran or was queued"
-            note = f"Where the host was while {idling}. Under {_LEAST_SHARE:.2%} is left out."
+            note = (
+                f"Where the host was while {idling}. A row, such as the loader's, leaves out the "
+                f"time of the rows inside it. Under {_LEAST_SHARE:.2%} is not listed."
+            )
             yield Table(title, rows, columns, note, evidence_for=claims)
 
 

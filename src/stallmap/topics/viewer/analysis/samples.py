@@ -76,25 +76,30 @@ def _calls(thread: pl.DataFrame) -> list[_Call]:
     stacks = _stacks(thread["stack"])
     calls: list[_Call] = []
     running: list[int] = []
-    rows = thread.select("time_ns", "duration_ns", "stack", "callee")
-    for time, duration, text, callee in rows.iter_rows():
+    # A function began and ended somewhere between two samples, so each reaches half way.
+    moment, reach = pl.col("time_ns"), pl.col("duration_ns") // 2
+    rows = thread.select(
+        "stack", "callee", start=moment - reach.shift(fill_value=0), end=moment + reach
+    )
+    for text, callee, start, end in rows.iter_rows():
         stack = stacks.get(text, ())
         names = [(frame.function or "", OWN) for frame in stack]
         names += [(callee, LIBRARY)] * bool(callee)
         keys = [(*name, caller) for name, caller in zip(names, (None, *stack), strict=False)]
         for depth, at in enumerate(running):
             call = calls[at]
-            # A sample lasts until the next, so a gap is a time without sampling.
-            if (call.name, call.category, call.caller) not in keys[depth : depth + 1] or (
-                time > call.end_ns + duration
+            was_sampled_on = start - call.end_ns <= end - start
+            if (
+                not was_sampled_on
+                or [(call.name, call.category, call.caller)] != keys[depth : depth + 1]
             ):
                 del running[depth:]
                 break
         for key in keys[len(running) :]:
-            calls.append(_Call(*key, len(running), running[-1] if running else None, time))
+            calls.append(_Call(*key, len(running), running[-1] if running else None, start))
             running.append(len(calls) - 1)
         for at, line in zip(running, (*stack, None), strict=False):
-            calls[at].end_ns = time + duration
+            calls[at].end_ns = end
             calls[at].lines[line] += 1
     return calls
 

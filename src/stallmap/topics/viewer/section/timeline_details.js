@@ -23,10 +23,6 @@ function timelineDetails(model, bar, links, go) {
   if (call) rows.push([operator ? "Through" : "Launched by", link(call)]);
   if (origin) {
     rows.push(["Began", `${duration(bar.start - (call ?? operator).start)} after ${call ? "the call" : "its launcher"} began`]);
-    const own = new Set(rows.map(([label]) => label));
-    const described = model.described(origin);
-    const facts = model.facts(described).filter(([label]) => !own.has(label));
-    if (facts.length) rows.push([null, element("span", {}, "Of ", link(described), ", with all that it launched:")], ...facts);
   } else if (model.onDevice(bar) && bar.kind !== "sync" && rank.lanes.some(({ host }) => host)) {
     rows.push(["Launched by", rank.merged || rank.hidden ? "nothing that this page holds" : "nothing that was recorded"]);
   }
@@ -38,6 +34,9 @@ function timelineDetails(model, bar, links, go) {
     rows.push(["Launched", list(longest, (work) => `${name(work)}, ${length(work)}`)]);
   }
   if (partners.length) rows.push(["Partners", list(partners, (peer) => `${peer.row.rank.title}, ${length(peer)}`)]);
+  const [own, described] = [new Set(rows.map(([label]) => label)), model.described(origin ?? bar)];
+  const facts = model.facts(described).filter(([label]) => !own.has(label));
+  if (facts.length) rows.push([null, element("span", {}, "Of ", link(described), ", with all that it launched:")], ...facts);
 
   const title = merged ? `${bar.count.toLocaleString("en")} short spans, mostly ${bar.kind}` : name(bar);
   const whole = bar.label && bar.label.whole !== title ? [element("code", { className: "whole" }, bar.label.whole)] : [];

@@ -149,7 +149,8 @@ class TimelinePainter {
     pen.fillRect(from, bar.row.y, Math.max(0.8, width - (width > 3 && !thin ? 0.7 : 0)), ROW - 1);
     if (width > 36 && !thin && bar.label) {
       const [{ brief }, room] = [bar.label, Math.floor((width - 6) / 6)];
-      pen.fillStyle = "#10141a";
+      // Dark letters are lost on a pale bar of a dark page.
+      Object.assign(pen, { globalAlpha: 1, fillStyle: alpha < 1 ? this.inks.muted : "#10141a" });
       pen.fillText(brief.length > room ? `${brief.slice(0, room - 1)}…` : brief, from + 3, bar.row.y + ROW / 2, width - 6);
     }
   }

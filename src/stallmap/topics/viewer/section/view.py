@@ -202,7 +202,7 @@ def _label(
     if sequential:
         return name, "", "", op or ""
     if category in (OWN, LIBRARY):
-        brief = name if category == OWN else ".".join(name.split(".")[-2:])
+        brief = name if category == OWN else ".".join(name.replace(".<locals>", "").split(".")[-2:])
         return brief, name * (name != brief), "", category
     brief = brief_name(name) if on_device else units.shorten(name, 120)
     return brief, name * (name != brief), category, ""
