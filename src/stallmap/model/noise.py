@@ -117,10 +117,10 @@ def noise_of_pairs(differences: Sequence[Floats]) -> Noise:
     shows only between pairs, and one or two of those say little.
     """
     means, count = np.array([pair.mean() for pair in differences]), len(differences)
-    within = np.mean([pair.var(ddof=1) / len(pair) for pair in differences])
+    within = np.median([pair.var(ddof=1) / len(pair) for pair in differences])
     df = _PRIOR_PAIRS + count - 1
     variance = (_PRIOR_PAIRS * (within + _PAIR_OFFSET**2) + count * means.var()) / df
-    half = np.array([max(variance, within) / count / 2])
+    half = np.array([variance / count / 2])
     return Noise.plain(half, half, df)
 
 

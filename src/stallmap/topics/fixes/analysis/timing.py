@@ -82,8 +82,9 @@ def gain(before: Sequence[Floats], after: Sequence[Floats], cycle: int) -> Gain 
 
 
 def gain_in_turns(before: Sequence[Floats], after: Sequence[Floats]) -> Gain:
-    """From pairs of runs, each with a row of steps for each turn."""
+    """From pairs of runs, each with a row of steps for each turn. Slow spells weigh no more."""
     old, new = (np.array([run.mean(axis=1) for run in side]) for side in (before, after))
+    old, new = (side / np.sqrt(old.mean(axis=1) * new.mean(axis=1))[:, None] for side in (old, new))
     differences = new / new.mean() - old / old.mean()
     return _gain(float(new.mean() / old.mean()), noise_of_pairs(list(differences)))
 
