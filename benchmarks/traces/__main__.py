@@ -5,12 +5,14 @@ import json
 import subprocess
 import venv
 from pathlib import Path
+from statistics import median
 
 from benchmarks.harness import CORPUS, ROOT, STALLMAP, Measurement, Scoreboard, measure, workspace
 from benchmarks.traces.generate import write_rank
 from benchmarks.traces.repeat import write_repeated
 
 PEER = ("HolisticTraceAnalysis==0.5.0", "pandas==2.2.3")
+RELEASE = "c53a479"
 SIZE, LARGE_SIZE = 300_000_000, 3_000_000_000
 REAL, REAL_SIZE = CORPUS / "kineto" / "hta_diff_control" / "control.json.gz", 312_000_000
 
@@ -20,6 +22,7 @@ def main() -> None:
     # pip compiles the peer when it installs it, and an editable install may not be compiled.
     compileall.compile_dir(ROOT / "src", quiet=1)
     page = folder / "report.html"
+    demo_against_release(board, page)
     if REAL.exists():
         against_peer(board, "real", _real_trace(folder / "real"), page)
     else:
@@ -36,6 +39,19 @@ def main() -> None:
     board.at_most("memory at ten times the size", large.peak_mb / ours.peak_mb, 12, "x")
     board.at_most("report at ten times the size", page.stat().st_size / 1e6, 15, " MB")
     board.finish()
+
+
+def demo_against_release(board: Scoreboard, page: Path) -> None:
+    """In turns, since the machine's speed drifts."""
+    sources = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src"])
+    subprocess.run(["tar", "-x", "-C", release := workspace(RELEASE)], input=sources, check=True)
+    compileall.compile_dir(release, quiet=1)
+    command = [*STALLMAP, "demo", "-o", page]
+    paths = [{"PYTHONPATH": str(top / "src")} for top in (ROOT, release)]
+    turns = [[measure(command, env=path).wall_s for path in paths] for _ in range(7)]
+    ours, earlier = map(median, zip(*turns, strict=True))
+    board.note("stallmap demo", f"{ours:.2f} s, and {earlier:.2f} s in release {RELEASE}")
+    board.at_most("its time against the release's", ours / earlier, 0.5, "x")
 
 
 def against_peer(board: Scoreboard, name: str, trace: Path, page: Path) -> Measurement:

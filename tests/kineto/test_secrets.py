@@ -21,7 +21,10 @@ def readable(path):
     parts = [data]
     if data.startswith(b"PAR1"):
         parts.append(pl.read_parquet(path).write_json().encode())
-    for packed in [data, *map(base64.b64decode, re.findall(rb"(?:[A-Za-z0-9+/]{4}){50,}=*", data))]:
+    encoded = re.findall(rb"(?:[A-Za-z0-9+/]{4}){50,}(?:[A-Za-z0-9+/]{2,3}=+)?", data)
+    for packed in [data, *map(base64.b64decode, encoded)]:
+        if packed.startswith(b"\xff" * 4):
+            parts.append(pl.read_ipc_stream(packed).write_json().encode())
         with suppress(zlib.error):
             parts.append(zlib.decompress(packed, wbits=47))
     return b"".join(parts).decode("latin-1")

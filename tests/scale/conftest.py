@@ -4,12 +4,11 @@ import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
+from benchmarks.cluster import local_cluster
 from benchmarks.traces.generate import write_rank
 
 RANKS, STRAGGLER = 12, 5
@@ -26,32 +25,8 @@ def job(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ray_address():
-    home = Path(tempfile.mkdtemp(prefix="ray"))  # short, because it holds Unix sockets
-    # Without this file the head asks cloud metadata services where it is, even with statistics off.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    settings = {
-        "HOME": str(home),
-        "RAY_TMPDIR": str(home),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # The head reports once that statistics are off. This is no URL, so nothing is sent.
-        "RAY_USAGE_STATS_REPORT_URL": "nowhere",
-        # Despite its name, this keeps every system on loopback, with no probe for an outside route.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        from ray.cluster_utils import Cluster
-
-        cluster = Cluster(enable_token_auth=False, shutdown_at_exit=False)
-        try:
-            node = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
-            cluster.add_node(**node)
-            cluster.add_node(**node)
-            yield cluster.address
-        finally:
-            cluster.shutdown()
-            shutil.rmtree(home, ignore_errors=True)
+    with local_cluster() as address:
+        yield address
 
 
 @pytest.fixture(scope="module")

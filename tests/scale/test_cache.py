@@ -53,14 +53,14 @@ def test_other_content_options_or_code_miss(cache, job, trace, parses, monkeypat
 
 def test_damage_to_any_file_of_an_entry_rebuilds_it(cache, trace, parses):
     spans = stallmap.load(trace).spans
-    for name in ("index", "0.parquet", "spans-0.parquet"):
+    for name in ("index", "spans-0.arrows"):
         (file,) = cache.glob(f"*/{name}")
         data = bytearray(file.read_bytes())
         data[len(data) // 2] ^= 1
         file.write_bytes(data)
         assert_frame_equal(stallmap.load(trace).spans, spans)
     stallmap.load(trace)
-    assert len(parses) == 4
+    assert len(parses) == 3
 
 
 def test_it_is_trimmed_to_its_size_and_spans_still_load(cache, job):

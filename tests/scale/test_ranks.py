@@ -1,3 +1,5 @@
+import json
+import pickle
 import re
 import shutil
 
@@ -6,6 +8,10 @@ from polars.testing import assert_frame_equal
 
 import stallmap
 from stallmap.ingest import dispatch, saved_spans
+from stallmap.ingest.intake import Intake
+from stallmap.ingest.saved_spans import Origin
+from stallmap.io.source import Source
+from stallmap.model.options import ReadOptions
 from stallmap.topics.efficiency.analysis.kernels import MOST_RANKS as SAMPLED_FOR_EFFICIENCY
 from tests.scale.conftest import RANKS, STRAGGLER
 
@@ -67,3 +73,21 @@ def test_a_file_that_changed_after_loading_is_not_mixed_in(job, tmp_path, monkey
     shutil.copy(job / "1.json", trace)
     with pytest.raises(stallmap.InputError, match="has changed since it was read"):
         next(profile.iter_spans())
+
+
+def test_packed_ranks_keep_their_own_tables(job, tmp_path):
+    """The last has fewer tables than the others, and the one before is no profile."""
+    bare = tmp_path / "bare.json"
+    bare.write_text(json.dumps([{"ph": "X", "name": "f", "ts": i, "dur": 1} for i in range(300)]))
+    (tmp_path / "notes").write_text("nothing")
+    paths = [*sorted(job.iterdir())[:3], tmp_path / "notes", bare]
+    origins = [Origin.of(Source.of(path), ReadOptions()) for path in paths]
+
+    def tables(outcome):
+        for reading in outcome.parsed.readings if outcome.parsed else ():
+            for own in (reading.tables, *reading.ranks[0].reduced.values()):
+                yield {name: (rows.schema, rows.rows()) for name, rows in own.items()}
+
+    together = pickle.loads(pickle.dumps(Intake().several(origins)))
+    assert [[*tables(own)] for own in together] == [[*tables(Intake()(own))] for own in origins]
+    assert len(pickle.dumps(together[:3])) < 1.1 * len(pickle.dumps(together[0]))

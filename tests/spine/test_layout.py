@@ -3,6 +3,7 @@ import graphlib
 import grimp
 import pytest
 
+import stallmap
 from stallmap.model.topic import formats, named_parts, parts
 from stallmap.model.trace import reducer
 
@@ -23,6 +24,14 @@ def test_every_part_that_a_topic_names_exists():
 
 
 def test_two_reducers_cannot_share_a_cached_result():
-    taken = parts("reducer")[0].name
+    taken = next(parts("reducer")).name
     with pytest.raises(ValueError, match=taken):
         reducer(taken)
+
+
+@pytest.mark.parametrize("name", [f.name for f in formats() if f.name != "parquet_export"])
+def test_a_topic_that_is_passed_over_has_nothing_to_say(name, fixtures):
+    profile = stallmap.load(fixtures / name, cache=False)
+    for kind in ("notices", "findings", "sections"):
+        for part in set(parts(kind)) - set(parts(kind, profile)):
+            assert not part(profile), part

@@ -13,7 +13,7 @@ def diagnose(data: Data) -> list[Finding]:
 
 def _ranked(profile: Profile) -> list[Finding]:
     """Fatal ones, a cold start, then by gain. Those without one follow in their topics' order."""
-    found = [finding for findings in parts("findings") for finding in findings(profile)]
+    found = [finding for findings in parts("findings", profile) for finding in findings(profile)]
     return sorted(
         found,
         key=lambda f: (

@@ -21,7 +21,7 @@ class Report(Result):
     _KEYS = ("verdict", "warnings")
 
     def __init__(self, profile: Profile) -> None:
-        notices = (notice for notices in parts("notices") for notice in notices(profile))
+        notices = (notice for notices in parts("notices", profile) for notice in notices(profile))
         super().__init__(profile, findings=diagnose(profile), notices=notices)
         self.profile = profile
 
@@ -45,7 +45,8 @@ class Report(Result):
         }
 
     def _sections(self) -> list[Section]:
-        return [section for sections in parts("sections") for section in sections(self.profile)]
+        profile = self.profile
+        return [section for sections in parts("sections", profile) for section in sections(profile)]
 
     def _headline(self) -> str:
         if not self.profile.row_counts().keys() - {"facts"}:

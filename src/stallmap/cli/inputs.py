@@ -4,7 +4,7 @@ import functools
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -73,12 +73,19 @@ class Loader:
         named = (option.name for option in fields(ReadOptions) if option.name != "limits")
         return ReadOptions(**{name: getattr(self, name) for name in named}, limits=limits)
 
-    def load(self, paths: Sequence[str]) -> "Profile":
+    def load(self, paths: Sequence[str], meanwhile: Iterable[object] = ()) -> "Profile":
+        """`meanwhile` is advanced by one at each sign of progress, while workers go on reading."""
         _import_numpy_without_threads()
         from stallmap.api.loading import load
         from stallmap.report.progress import progress_bar
 
-        with progress_bar("Reading") as progress:
+        with progress_bar("Reading") as show:
+            chores = iter(meanwhile)
+
+            def progress(share: float) -> None:
+                show(share)
+                next(chores, None)
+
             return load(
                 *paths,
                 **vars(self.options),

@@ -1,12 +1,14 @@
 """`stallmap report`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from stallmap.cli.inputs import Json, Loader, Paths, reads_profiles
 from stallmap.cli.output import print_json, write_page
+from stallmap.model.topic import parts
 
 DEFAULT_HTML = "stallmap-report.html"
 Html = Annotated[
@@ -26,7 +28,7 @@ def command(loader: Loader, paths: Paths, output: Html = None, as_json: Json = F
 
 def show_report(loader: Loader, paths: Sequence[str], output: str | None, as_json: bool) -> None:
     """Print the summary or the JSON, and write the HTML unless only JSON was asked for."""
-    profile = loader.load(paths)
+    profile = loader.load(paths, _imports(page=bool(output) or not as_json))
 
     from stallmap.api.reporting import build_report
     from stallmap.report import terminal
@@ -42,3 +44,16 @@ def show_report(loader: Loader, paths: Sequence[str], output: str | None, as_jso
         terminal.print_summary(report.page)
         terminal.print_warnings(report.notices)
     terminal.print_line(f"\nReport: {written}", "bold")
+
+
+def _imports(page: bool) -> Iterator[object]:
+    """What every report needs, in small steps. Afterwards, other cores would stand idle for it."""
+    from stallmap.model.profile import Profile
+
+    yield from parts("reducer")
+    for kind in ("notices", "findings"):
+        yield from parts(kind, Profile())
+    yield import_module("stallmap.report.terminal")
+    if page:
+        yield from parts("sections", Profile())
+        yield import_module("stallmap.report.html")

@@ -9,11 +9,11 @@ import polars as pl
 from stallmap.ingest.runs import group_runs, run_names
 from stallmap.io.scratch import Scratch
 from stallmap.model import tables
+from stallmap.model.columns import beside
 from stallmap.model.errors import InputError
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.model.reading import Reading, SkippedFile, SourceSummary
-from stallmap.model.trace import RankSpans
 
 
 def assemble(
@@ -28,19 +28,19 @@ def assemble(
         Notice(f"{error.cause}; the file is left out", place=error.place) for error in errors
     ]
     runs = group_runs([reading for _, reading in readings if reading.run != ""], notices.append)
-    frames: dict[str, list[pl.DataFrame]] = {}
-    ranks: list[RankSpans] = []
-    for name, run in zip(run_names(runs), runs, strict=True):
-        for reading in run.readings:
-            ranks.extend(replace(part, run=name) for part in reading.ranks)
-            for table, frame in {**reading.tables, "facts": _facts(reading)}.items():
-                if frame.height:
-                    frames.setdefault(table, []).append(_labelled(table, frame, name, reading))
+    named = [
+        (name, reading)
+        for name, run in zip(run_names(runs), runs, strict=True)
+        for reading in run.readings
+    ]
+    ranks = [replace(part, run=name) for name, reading in named for part in reading.ranks]
+    names = dict.fromkeys(table for _, reading in named for table in (*reading.tables, "facts"))
+    stored = {table: rows for table in names if (rows := _joined(table, named)) is not None}
     lost: Counter[tuple[str, str]] = Counter()
     for form, reading in readings:
         lost[reading.source, form] += reading.skipped_records
     return Profile(
-        {table: pl.concat(parts) for table, parts in frames.items()},
+        stored,
         ranks,
         sources=[SourceSummary(path, form, count) for (path, form), count in lost.items()],
         notices=list(dict.fromkeys(notices)),
@@ -58,9 +58,22 @@ def _facts(reading: Reading) -> pl.DataFrame:
     return pl.concat([tables.conform("facts", reading.tables["facts"]), own], how="diagonal")
 
 
-def _labelled(table: str, frame: pl.DataFrame, run: str, reading: Reading) -> pl.DataFrame:
-    source = pl.lit(reading.source)
-    if "source" in frame.columns:
-        source = pl.col("source").fill_null(source)
-    labelled = frame.with_columns(run=pl.lit(run), source=source)
-    return tables.timings.pack(labelled) if table == "timings" else tables.conform(table, labelled)
+def _joined(table: str, named: Sequence[tuple[str, Reading]]) -> pl.DataFrame | None:
+    """The rows of all readings, with their `run` and `source`. None without any."""
+    frames, origins = [], []
+    for run, reading in named:
+        frame = _facts(reading) if table == "facts" else reading.tables.get(table)
+        if frame is not None and frame.height:
+            frames.append(_conformed(table, frame))
+            origins.append((run, reading.source))
+    if not frames:
+        return None
+    rows = pl.concat(frames, how="diagonal", rechunk=len(frames) > 1)
+    runs, sources = beside(frames, pl.DataFrame(origins, tables.ORIGIN, orient="row"))
+    if "source" in rows.columns:
+        sources = rows["source"].cast(pl.String).fill_null(sources)
+    return pl.DataFrame([runs, sources, *rows.drop(tables.ORIGIN, strict=False)])
+
+
+def _conformed(table: str, frame: pl.DataFrame) -> pl.DataFrame:
+    return tables.timings.pack(frame) if table == "timings" else tables.conform(table, frame)

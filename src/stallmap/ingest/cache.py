@@ -1,4 +1,4 @@
-"""Parsed files as entries of the cache: an index, and a Parquet file for each table."""
+"""Parsed files as entries of the cache: an index with the tables, and a file of spans a rank."""
 
 import itertools
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ class _Rank(msgspec.Struct):
     source: str
     rows: int
     spans: Saved | None
-    reduced: dict[str, dict[str, Saved]]
+    reduced: dict[str, dict[str, bytes]]
 
 
 class _Reading(msgspec.Struct):
     source: str
     format: str
-    tables: dict[str, Saved]
+    tables: dict[str, bytes]
     facts: dict[str, Any]
     warnings: tuple[Notice | str, ...]
     skipped_records: int
@@ -57,7 +57,7 @@ class Cache:
 
         def save(folder: str) -> bytes:
             saved.extend(saved_spans.save_spans(parsed, folder) if spans else ())
-            return msgspec.json.encode(_save(parsed, folder, saved))
+            return msgspec.json.encode(_save(parsed, saved))
 
         entry = self._entry(origin)
         if entry is None or not self.store.put(entry, save):
@@ -70,14 +70,11 @@ class Cache:
         return self.store.entry(origin.source.path, origin.version, origin.options.for_cache())
 
 
-def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> list[_Reading]:
-    names = (f"{number}.parquet" for number in itertools.count())
+def _save(parsed: Parsed, spans: list[Saved]) -> list[_Reading]:
     copies = iter(spans)
 
-    def frames(tables: Reduced) -> dict[str, Saved]:
-        return {
-            key: saved_spans.save_frame(frame, folder, next(names)) for key, frame in tables.items()
-        }
+    def frames(tables: Reduced) -> dict[str, bytes]:
+        return {key: saved_spans.encoded(frame) for key, frame in tables.items()}
 
     def rank(part: RankSpans) -> _Rank:
         reduced = {key: frames(tables) for key, tables in part.reduced.items()}
@@ -105,8 +102,8 @@ def _save(parsed: Parsed, folder: str, spans: list[Saved]) -> list[_Reading]:
 def _restore(index: list[_Reading], folder: str, origin: Origin) -> Parsed:
     places = itertools.count()
 
-    def frames(tables: dict[str, Saved]) -> dict[str, pl.DataFrame]:
-        return {key: saved_spans.load_frame(folder, saved) for key, saved in tables.items()}
+    def frames(tables: dict[str, bytes]) -> dict[str, pl.DataFrame]:
+        return {key: saved_spans.decoded(data) for key, data in tables.items()}
 
     def rank(part: _Rank) -> RankSpans:
         if part.spans is not None:

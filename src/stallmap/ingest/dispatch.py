@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 from stallmap.execute.executor import Executor, Sharing
 from stallmap.ingest.cache import Cache
-from stallmap.ingest.intake import Intake, Received
+from stallmap.ingest.intake import Intake, Received, compact
 from stallmap.ingest.parsing import Parsed, detect
 from stallmap.ingest.saved_spans import Origin
 from stallmap.io.archives import unpack
@@ -24,6 +25,10 @@ _WORTH_WORKERS_BYTES = 48 * 2**20
 _SHARED_BYTES = 256 * 2**20
 """A bigger file is read alone, by all the workers, so that memory follows one file."""
 _FILE_COST_BYTES = 2**18
+_TASK_BYTES = 64 * 2**20
+"""Smaller files go to a worker several at a time, as long as each worker gets `_LEAST_TASKS`."""
+_LEAST_TASKS = 8
+_MOST_PACKED = 64
 _SPANS_IN_MEMORY = 2_000_000
 
 
@@ -51,16 +56,19 @@ class Dispatch:
     def _add(self, sources: Sequence[Source]) -> None:
         outcomes: dict[int, Received] = {}
         waiting: dict[int, Origin] = {}
-        for index, source in enumerate(sources):
-            try:
-                origin = Origin.of(source, self.options)
-                if self.cache and (parsed := self.cache.get(origin)):
-                    outcomes[index] = Received(parsed)
-                else:
-                    self._total += _cost(source)
-                    waiting[index] = origin
-            except InputError as error:
-                outcomes[index] = Received(error=error)
+        for batch in _batches(range(len(sources))):
+            settled: dict[int, Received] = {}
+            for index in batch:
+                try:
+                    origin = Origin.of(sources[index], self.options)
+                    if self.cache and (parsed := self.cache.get(origin)):
+                        settled[index] = Received(parsed)
+                    else:
+                        self._total += _cost(origin.source)
+                        waiting[index] = origin
+                except InputError as error:
+                    settled[index] = Received(error=error)
+            outcomes.update(zip(settled, compact(settled.values()), strict=True))
         outcomes |= self._run(waiting)
         for index, source in enumerate(sources):
             self._accept(source, outcomes[index])
@@ -70,11 +78,16 @@ class Dispatch:
         if self.cluster and not any(origin.source.archive for origin in waiting.values()):
             return self._send(waiting, self.cluster, Intake(Context(self.options)))
         costs = {index: _cost(origin.source) for index, origin in waiting.items()}
-        most = min(_SHARED_BYTES, sum(costs.values()) / max(2, self.local.workers) * 1.25)
+        total = sum(costs.values())
+        workers = self.local.workers if total >= _WORTH_WORKERS_BYTES else 1  # asking is slow too
+        most = min(_SHARED_BYTES, total / max(2, workers) * 1.25)
         small = {index: waiting[index] for index, cost in costs.items() if cost <= most}
-        if self.local.workers == 1 or sum(costs[index] for index in small) < _WORTH_WORKERS_BYTES:
+        if workers == 1 or sum(costs[index] for index in small) < _WORTH_WORKERS_BYTES:
             small = {}
-        outcomes = {i: self._read_here(origin) for i, origin in waiting.items() if i not in small}
+        outcomes: dict[int, Received] = {}
+        for batch in _batches([index for index in waiting if index not in small]):
+            read = compact(self._read_here(waiting[index]) for index in batch)
+            outcomes.update(zip(batch, read, strict=True))
         if small:
             intake = Intake(Context(self.options), self.cache, self.scratch.path)
             outcomes |= self._send(small, self.local, intake)
@@ -96,7 +109,11 @@ class Dispatch:
         self, waiting: dict[int, Origin], executor: Executor, intake: Intake
     ) -> dict[int, Received]:
         outcomes = {}
-        results = executor.map(intake, waiting.values())
+        total = sum(_cost(origin.source) for origin in waiting.values())
+        task = min(_TASK_BYTES, total / (_LEAST_TASKS * executor.workers))
+        batches = _batches(list(waiting), int(task * len(waiting) / max(total, 1)))
+        tasks = ([waiting[index] for index in batch] for batch in batches)
+        results = chain.from_iterable(executor.map(intake.several, tasks))
         for (index, origin), outcome in zip(waiting.items(), results, strict=True):
             if self.cache and outcome.to_cache and outcome.parsed:
                 self.cache.put(origin, outcome.parsed, spans=False)
@@ -131,6 +148,11 @@ class Dispatch:
     def _finish(self, origin: Origin) -> None:
         self._done += _cost(origin.source)
         self._advance(0, 0)
+
+
+def _batches(indices: Sequence[int], size: int = _MOST_PACKED) -> list[Sequence[int]]:
+    size = min(max(size, 1), _MOST_PACKED)
+    return [indices[at : at + size] for at in range(0, len(indices), size)]
 
 
 def _cost(source: Source) -> int:

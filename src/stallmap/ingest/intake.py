@@ -1,11 +1,13 @@
 """What is done with one file, in whichever process it is sent to."""
 
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stallmap.ingest import saved_spans
 from stallmap.ingest.cache import Cache
+from stallmap.ingest.packing import packed
 from stallmap.ingest.parsing import Parsed, parse, reduce_ranks
 from stallmap.ingest.saved_spans import Origin
 from stallmap.io.archives import is_archive
@@ -28,6 +30,13 @@ class Received:
     """It belongs in the cache, and the intake had none."""
 
 
+def compact(outcomes: Iterable[Received]) -> list[Received]:
+    """The same outcomes in less memory, and quicker to send."""
+    given = list(outcomes)
+    files = packed([outcome.parsed for outcome in given])
+    return [replace(outcome, parsed=file) for outcome, file in zip(given, files, strict=True)]
+
+
 @dataclass(frozen=True)
 class Intake:
     context: Context = field(default_factory=Context)
@@ -48,13 +57,16 @@ class Intake:
             return Received(error=InputError(error.path, error.cause, error.line))
         return Received() if parsed is None else self._put_away(parsed, source, origin)
 
+    def several(self, origins: Iterable[Origin]) -> list[Received]:
+        return compact(map(self, origins))
+
     def _put_away(self, parsed: Parsed, source: Source, origin: Origin) -> Received:
         if any(reading.run is not None for reading in parsed.readings):
             return Received(parsed)  # an export is as quick to read as a cache entry
         spans = sum(part.rows for part in parsed.ranks)
         if many := spans > FEW_SPANS:
             reduce_ranks(parsed)
-        # Other formats hold totals, and are parsed about as fast as Parquet is read.
+        # Other formats hold totals, and are parsed about as fast as the cache is read.
         worth = many and not source.used_siblings
         cached = self.cache.put(origin, parsed) if self.cache and worth else None
         if many and spans > self.keep_spans:

@@ -19,6 +19,9 @@ from stallmap.model.trace import RankSpans, Trace
 from stallmap.readers.base import Context, Reader
 from stallmap.timeline.reduction import reduce_rank
 
+_MOVED = pl.DataFrame({"id": []})
+"""Stands for spans that were moved to `Reading.ranks`."""
+
 
 @dataclass(frozen=True)
 class Parsed:
@@ -98,8 +101,10 @@ def reduce_ranks(parsed: Parsed) -> None:
 def _rows(reading: Reading, table: str, part: RankSpans) -> pl.DataFrame:
     if table not in reading.tables:
         return tables.empty(table)
-    rows = reading.tables[table].with_columns(run=pl.lit(part.run), source=pl.lit(part.source))
-    return tables.conform(table, rows).filter(pl.col("rank").eq_missing(part.rank))
+    rows = tables.conform(table, reading.tables[table])
+    if _of_several(ranks := rows["rank"]) or part.rank not in ranks[:1].to_list():
+        rows = rows.filter(pl.col("rank").eq_missing(part.rank))
+    return rows
 
 
 def _by_rank(reading: Reading, source: Source) -> Reading:
@@ -107,22 +112,23 @@ def _by_rank(reading: Reading, source: Source) -> Reading:
     if "spans" not in reading.tables:
         return reading
     spans = tables.conform("spans", reading.tables["spans"])
-    start, end = pl.col("start_ns"), pl.col("start_ns") + pl.col("duration_ns")
-    period = spans.select(start.min(), end=end.max()).row(0)
+    start, end = spans["start_ns"].min(), (spans["start_ns"] + spans["duration_ns"]).max()
     return replace(
         reading,
-        period=None if None in period else period,
-        tables={**reading.tables, "spans": pl.DataFrame({"id": []})},
+        period=None if end is None else cast(tuple[int, int], (start, end)),
+        tables={**reading.tables, "spans": _MOVED},
         ranks=tuple(_split(reading.source, spans)),
     )
 
 
 def _split(source: str, spans: pl.DataFrame) -> Iterator[RankSpans]:
-    ranks = spans["rank"]
-    several = ranks.min() != ranks.max() or 0 < ranks.null_count() < spans.height
-    for part in spans.partition_by("rank") if several else [spans]:
+    for part in spans.partition_by("rank") if _of_several(spans["rank"]) else [spans]:
         if part.height:
             yield RankSpans("", part["rank"][0], source, part.height, partial(_same, part))
+
+
+def _of_several(ranks: pl.Series) -> bool:
+    return ranks.min() != ranks.max() or 0 < ranks.null_count() < len(ranks)
 
 
 def _same(frame: pl.DataFrame) -> pl.DataFrame:

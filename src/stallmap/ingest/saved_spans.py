@@ -1,6 +1,5 @@
-"""Frames as checksummed Parquet files, and spans that are fetched from them when needed."""
+"""Frames as bytes and as checksummed files, and spans that are fetched from them when needed."""
 
-import io
 import os
 from dataclasses import dataclass, replace
 
@@ -19,12 +18,20 @@ class Saved(msgspec.Struct, frozen=True, array_like=True):
     checksum: str
 
 
+def encoded(frame: pl.DataFrame) -> bytes:
+    """Arrow's format, which takes a third of Parquet's time for many rows and an eighth for few."""
+    return frame.write_ipc_stream(None, compression="lz4").getvalue()
+
+
+def decoded(data: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(data)
+
+
 def save_frame(frame: pl.DataFrame, folder: str, name: str) -> Saved:
-    buffer = io.BytesIO()
-    frame.write_parquet(buffer, compression="lz4", statistics=False)
+    data = encoded(frame)
     with open(os.path.join(folder, name), "wb") as out:
-        out.write(buffer.getbuffer())
-    return Saved(name, checksum(buffer.getbuffer()))
+        out.write(data)
+    return Saved(name, checksum(data))
 
 
 def checked_bytes(folder: str, saved: Saved) -> bytes:
@@ -36,7 +43,7 @@ def checked_bytes(folder: str, saved: Saved) -> bytes:
 
 
 def load_frame(folder: str, saved: Saved) -> pl.DataFrame:
-    return pl.read_parquet(checked_bytes(folder, saved))
+    return decoded(checked_bytes(folder, saved))
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class SavedSpans:
 
 def save_spans(parsed: Parsed, folder: str) -> list[Saved]:
     return [
-        save_frame(part.load(), folder, f"spans-{index}.parquet")
+        save_frame(part.load(), folder, f"spans-{index}.arrows")
         for index, part in enumerate(parsed.ranks)
     ]
 

@@ -1,20 +1,92 @@
-"""Polars columns for vectorised work in NumPy."""
+"""Polars columns for vectorised work in NumPy.
 
-from collections.abc import Callable
-from functools import cached_property
+Whatever Polars runs as a query, such as `select`, `gather` or `fill_null`, costs 0.1 ms however few
+the rows. Code that runs for each of thousands of ranks uses these functions and indexing instead.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+NONE = -1
+"""Stands for null: no row, no step, no id."""
 _FEW_TEXTS = 8
 """Comparing each row with this many codes is quicker than looking each row up."""
+_TRUE, _FALSE = pl.Series([True]), pl.Series([False])
 
 
 def filled(column: pl.Series, instead: int) -> NDArray[Any]:
     """Integers, with `instead` for null. The result may be read-only."""
-    return (column.fill_null(instead) if column.has_nulls() else column).to_numpy()
+    if column.has_nulls():
+        column = column.zip_with(column == column, pl.Series([instead], dtype=column.dtype))
+    return column.to_numpy()
+
+
+def known(column: pl.Series) -> NDArray[np.bool_]:
+    """Which rows are not null."""
+    if column.null_count() in (0, len(column)):
+        return np.full(len(column), not column.has_nulls())
+    return _TRUE.zip_with(column == column, _FALSE).to_numpy()
+
+
+def only_where(present: NDArray[np.bool_], values: NDArray[Any] | pl.Series) -> pl.Series:
+    """The values, with null in the other rows."""
+    column = values if isinstance(values, pl.Series) else pl.Series(values)
+    return (
+        column
+        if present.all()
+        else column.zip_with(pl.Series(present), repeated(None, column.dtype, 1))
+    )
+
+
+def nullable(numbers: NDArray[np.integer]) -> pl.Series:
+    """With null for `NONE`."""
+    return only_where(numbers != NONE, numbers.astype(np.int64, copy=False))
+
+
+def repeated(value: object, dtype: Any, rows: int) -> pl.Series:
+    return pl.Series([value], dtype=dtype).new_from_index(0, rows)
+
+
+def or_null(column: pl.Series, more: int = 1) -> pl.Series:
+    """With nulls at its end, for an index that stands for no row."""
+    return column.clone().append(repeated(None, column.dtype, more))
+
+
+def frame_of(**columns: NDArray[Any] | pl.Series) -> pl.DataFrame:
+    return pl.DataFrame(
+        [
+            own.alias(name) if isinstance(own, pl.Series) else pl.Series(name, own)
+            for name, own in columns.items()
+        ]
+    )
+
+
+def rows_at(frame: pl.DataFrame, rows: NDArray[np.integer], *columns: str) -> pl.DataFrame:
+    """Those rows of the named columns, or of all. No row may be negative."""
+    index = pl.Series(rows.astype(np.uint32)).cast(pl.get_index_type())
+    return pl.DataFrame([frame[name][index] for name in columns or frame.columns])
+
+
+def rows_where(frame: pl.DataFrame, chosen: NDArray[np.bool_]) -> pl.DataFrame:
+    mask = pl.Series(chosen)
+    return pl.DataFrame([column.filter(mask) for column in frame])
+
+
+def beside(frames: Sequence[pl.DataFrame], labels: pl.DataFrame) -> pl.DataFrame:
+    """Each row of `labels`, once for each row of the frame in its place."""
+    return rows_at(labels, np.repeat(np.arange(len(frames)), [frame.height for frame in frames]))
+
+
+@lru_cache(maxsize=1 << 13)
+def found_in(pattern: re.Pattern[str], text: str) -> bool:
+    """Each rank has the same long names of kernels."""
+    return bool(pattern.search(text))
 
 
 class Texts:

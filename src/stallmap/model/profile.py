@@ -7,16 +7,16 @@ from html import escape
 from typing import Any, TypeVar, cast
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from stallmap.model import tables
+from stallmap.model.columns import beside
 from stallmap.model.errors import UsageError
 from stallmap.model.notice import Notice
 from stallmap.model.reading import SkippedFile, SourceSummary
 from stallmap.model.tables.facts import Facts
 from stallmap.model.topic import named_parts
-from stallmap.model.trace import RankSpans, Reducer, Trace
+from stallmap.model.trace import RankSpans, Reduced, Reducer, Trace
 from stallmap.model.units import counted, listed
 
 T = TypeVar("T")
@@ -114,6 +114,13 @@ class Profile:
             return tables.timings.unpack(self.timers())
         return self._stored[name] if name in self._stored else tables.empty(name)
 
+    def holds(self, *names: str) -> bool:
+        """Whether the files themselves have rows for any of these tables."""
+        return any(self._stored[name].height for name in names if name in self._stored)
+
+    def has_gauge(self, *names: str) -> bool:
+        return self.holds("counters") and self.counters["name"].is_in(names).any()
+
     def timers(self, *, derived: bool = False) -> pl.DataFrame:
         """`timings` packed, with a row for each timer in each test."""
         parts = [self._stored.get("timings", tables.empty("timings"))]
@@ -203,10 +210,12 @@ class Profile:
         if not self.ranks:
             spans = tables.empty("spans").drop(*tables.ORIGIN)
             blank = Trace("", None, spans, tables.empty("steps"), tables.empty("collectives"))
-            results = [{name: rows.clear() for name, rows in blank.reduce(reducer).items()}]
+            results: list[Reduced] = [
+                {name: rows.clear() for name, rows in blank.reduce(reducer).items()}
+            ]
         else:
             results = [
-                dict(part.reduced.get(reducer.name or "") or self.trace(part).reduce(reducer))
+                part.reduced.get(reducer.name or "") or self.trace(part).reduce(reducer)
                 for part in self.ranks
             ]
         return {name: _stacked([result[name] for result in results], owners) for name in results[0]}
@@ -265,5 +274,4 @@ def plain_text(frame: pl.DataFrame) -> pl.DataFrame:
 def _stacked(frames: Sequence[pl.DataFrame], owners: pl.DataFrame) -> pl.DataFrame:
     """The frames one under the other, each with its row of `owners` in front."""
     rows = pl.concat(frames, how="vertical_relaxed", rechunk=True)
-    places = np.repeat(np.arange(len(frames)), [frame.height for frame in frames])
-    return owners[places].hstack(rows.drop(owners.columns, strict=False))
+    return beside(frames, owners).hstack(rows.drop(owners.columns, strict=False))

@@ -2,10 +2,13 @@
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from stallmap.model.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Topic:
     """For a table, the function that gives it further rows from spans."""
     reducer: str | None = None
     """A `Reducer` to compute where a rank is parsed. Any other loads each rank again."""
+    may_apply: Callable[["Profile"], bool] = lambda _: True
+    """A quick test. Where it fails, a report imports none of the three parts that follow."""
     findings: str | None = None
     notices: str | None = None
     """What is wrong with the recording itself."""
@@ -62,10 +67,14 @@ def formats() -> list[Format]:
     return sorted(found, key=lambda form: (form.in_job_logs, form.loose))
 
 
-def parts(kind: Literal["reducer", "findings", "notices", "sections", "compared_as"]) -> list[Any]:
-    """That part of each topic that has it, in page order."""
-    named = ((package, getattr(topic, kind)) for package, topic in _topics().items())
-    return [pkgutil.resolve_name(f"{package}.{name}") for package, name in named if name]
+def parts(
+    kind: Literal["reducer", "findings", "notices", "sections", "compared_as"],
+    profile: "Profile | None" = None,
+) -> Iterator[Any]:
+    """That part of each topic that has it, and that may apply to the profile, in page order."""
+    for package, topic in _topics().items():
+        if (name := getattr(topic, kind)) and (profile is None or topic.may_apply(profile)):
+            yield pkgutil.resolve_name(f"{package}.{name}")
 
 
 def named_parts(kind: Literal["tables", "derived", "report_keys", "commands"]) -> dict[str, Any]:

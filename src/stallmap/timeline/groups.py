@@ -16,6 +16,18 @@ def dense(codes: NDArray[np.integer]) -> tuple[Labels, NDArray[np.intp]]:
     return (np.cumsum(used, dtype=np.int32) - 1)[codes], example[used].astype(np.intp)
 
 
+def grouped(*keys: NDArray[np.integer]) -> tuple[Labels, NDArray[np.intp]]:
+    """Like `dense`, for the combinations of any integers, in their order."""
+    order = np.lexsort(keys[::-1])
+    begins = np.arange(len(order)) == 0
+    for key in keys:
+        ordered = key[order]
+        begins[1:] |= ordered[1:] != ordered[:-1]
+    labels = np.empty(len(order), np.int32)
+    labels[order] = np.cumsum(begins) - 1
+    return labels, order[begins]
+
+
 def sums(labels: NDArray[np.integer], values: Times, groups: int) -> Times:
     """Exact, where `bincount` would go through doubles."""
     totals = np.zeros(groups, np.int64)

@@ -25,6 +25,8 @@ class Intervals:
     def of(cls, starts: ArrayLike = (), ends: ArrayLike = ()) -> "Intervals":
         """The union of intervals in any order. One that ends before it starts is empty."""
         starts, ends = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        if not len(starts):
+            return cls(starts, ends)
         real = ends > starts
         if not real.all():
             starts, ends = starts.compress(real), ends.compress(real)

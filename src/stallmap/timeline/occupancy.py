@@ -75,8 +75,10 @@ class Occupancy:
         found["memory_exposed"] = found["busy"] - in_kernels
         left, unexplained = busy.gaps(starts.min(initial=0), ends.max(initial=0)), found["idle"]
         for cause in IDLE_CAUSES[:-1]:
-            left -= self.causes.get(cause, Intervals.of())
-            rest = left.within(starts, ends)
+            rest = unexplained
+            if time := self.causes.get(cause):
+                left -= time
+                rest = left.within(starts, ends)
             found[f"idle_{cause}"], unexplained = unexplained - rest, rest
         found["idle_other"] = unexplained
         return {f"{name}_ns": values for name, values in found.items()}

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from xxhash import xxh64_intdigest
 
-from stallmap.model.columns import filled
+from stallmap.model.columns import filled, frame_of, only_where, repeated
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import occupancy, sites
 from stallmap.timeline.counts import count_links
@@ -23,7 +24,7 @@ _SCHEMAS = {
     "sites": pl.Schema({"device": pl.Int32(), **sites.SCHEMA}),
 }
 _EMPTY = {name: schema.to_frame() for name, schema in _SCHEMAS.items()}
-_DESCRIBED = ("op", "group_name", "group_ranks", "group_size", "bytes", "peer")
+_DESCRIBED = ("op", "group_size", "bytes", "peer")
 
 
 @reducer("timeline", needs_times=True)
@@ -33,7 +34,7 @@ def reduce_rank(trace: Trace) -> Reduced:
     Each device, or the training thread without any, has `whole`, `windows` and `sites`.
     """
     rank = trace.memo(RankTimeline)
-    parts = {name: [empty] for name, empty in _EMPTY.items()}
+    parts = dict(_EMPTY)
     processors, places = dict(_processors(rank)), sites.Sites(rank.host)
     busy, computing, launches = Intervals.of(), Intervals.of(), launches_of(rank)
     for occupied in processors.values():
@@ -52,25 +53,37 @@ def reduce_rank(trace: Trace) -> Reduced:
     for device, occupied in processors.items():
         # The whole recording is measured as one more window, ahead of the steps.
         start, end = np.append(occupied.first_ns, rank.start), np.append(occupied.last_ns, rank.end)
-        numbers = [None, *(rank.steps.number if rank.steps.marked else [None] * len(rank.start))]
-        columns = {"step": numbers, "start_ns": start, **occupied.measure(start, end)}
-        rows = pl.DataFrame({"device": [device] * len(start), **columns}, _SCHEMAS["windows"])
-        parts["whole"].append(rows.head(1)[_SCHEMAS["whole"].names()])
-        parts["windows"].append(rows.slice(1))
-        parts["sites"].append(
-            places.charge(occupied.starved(judged))
-            .with_columns(pl.col("idle_ns") // max(len(rank.start[steady]), 1))
-            .select(pl.lit(device, pl.Int32).alias("device"), pl.all())
+        numbers = np.append(0, rank.steps.number)
+        rows = frame_of(
+            device=repeated(device, pl.Int32, len(start)),
+            step=only_where((np.arange(len(start)) > 0) & rank.steps.marked, numbers),
+            start_ns=start,
+            **occupied.measure(start, end),
         )
-    stages = rank.spans.frame["stage"]
+        charged = places.charge(occupied.starved(judged))
+        own = {
+            "whole": rows.head(1).to_dict(),
+            "windows": rows.slice(1).to_dict(),
+            "sites": charged.to_dict()
+            | {
+                "device": repeated(device, pl.Int32, charged.height),
+                "idle_ns": charged["idle_ns"] // max(len(rank.start[steady]), 1),
+            },
+        }
+        for name, columns in own.items():
+            parts[name] = parts[name].vstack(
+                frame_of(**{key: columns[key] for key in _SCHEMAS[name]})
+            )
+    stages, count = rank.spans.frame["stage"], len(rank.start)
     return {
-        **{name: pl.concat(frames, rechunk=True) for name, frames in parts.items()},
+        **parts,
         "counts": pl.DataFrame([count_links(rank, launches, list(processors.values()), busy)]),
         "calls": _calls(rank, trace.collectives),
-        "steps": pl.DataFrame(steps).with_columns(
-            marked=rank.steps.marked,
-            has_launches=rank.work.has_launches or not stages.has_nulls(),
-            stage=pl.lit(stages.max(), pl.Int32),
+        "steps": frame_of(
+            **steps,
+            marked=np.full(count, rank.steps.marked),
+            has_launches=np.full(count, rank.work.has_launches or not stages.has_nulls()),
+            stage=repeated(stages.max(), pl.Int32, count),
         ),
     }
 
@@ -89,17 +102,19 @@ def _calls(rank: RankTimeline, described: pl.DataFrame) -> pl.DataFrame:
     """`step` is a position among the rank's own. A fused send and receive share their `piece`."""
     work = rank.work
     rows, pieces = work.comm_rows[rank.calls], work.comm_work[rank.calls]
-    calls = pl.DataFrame(
-        {
-            "span_id": rank.spans.frame["id"].gather(rows),
-            "piece": pieces.astype(np.int32),
-            "step": rank.steps.index(work.issued[pieces]).astype(np.int32),
-            "start": work.start[pieces],
-            "end": work.end[pieces],
-            "on_host": rank.spans.on_host[rows],
-        }
+    ids = rank.spans.frame["id"][rows]
+    row_of = {id_: row for row, id_ in reversed([*enumerate(described["span_id"].to_list())])}
+    row_of.pop(None, None)
+    found = pl.Series([row_of.get(id_) for id_ in ids.to_list()], dtype=pl.get_index_type())
+    names, members = (described[name][found].to_list() for name in ("group_name", "group_ranks"))
+    groups = [xxh64_intdigest(repr(group).encode()) for group in zip(names, members, strict=True)]
+    return frame_of(
+        span_id=ids,
+        piece=pieces.astype(np.int32),
+        step=rank.steps.index(work.issued[pieces]).astype(np.int32),
+        start=work.start[pieces],
+        end=work.end[pieces],
+        on_host=rank.spans.on_host[rows],
+        **{name: described[name][found] for name in _DESCRIBED},
+        group=np.array(groups, np.uint64),
     )
-    described = described.select("span_id", *_DESCRIBED).unique("span_id", keep="first")
-    calls = calls.join(described, on="span_id", how="left", maintain_order="left")
-    group = ("group_name", "group_ranks")
-    return calls.with_columns(group=pl.struct(group).hash()).drop(group)

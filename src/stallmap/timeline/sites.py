@@ -2,10 +2,12 @@
 
 import re
 import sys
+from functools import reduce
 
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import frame_of, repeated
 from stallmap.model.finding import Location
 from stallmap.timeline.groups import dense, sums
 from stallmap.timeline.host import Host
@@ -15,6 +17,7 @@ from stallmap.timeline.span_arrays import Mask, SpanArrays
 MOST_SITES = 40
 """For each device and type of site. The rest are too small to act on."""
 SCHEMA = pl.Schema({"site": pl.String, "name": pl.String, "idle_ns": pl.Int64})
+_NO_SITES = SCHEMA.to_frame()
 
 # PyTorch names a frame `path.py(12): function`, and JAX `$path.py:12 function`.
 _FRAME = re.compile(r"\$?(.+\.py|<(?:string|stdin|ipython)[^>]*>)[(:](\d+)(?:\):)? (.*)")
@@ -53,11 +56,11 @@ class Sites:
         }
 
     def charge(self, idle: Intervals) -> pl.DataFrame:
-        frames = [
-            layer.charge(idle).select(pl.lit(site).alias("site"), "name", "idle_ns")
-            for site, layer in self._layers.items()
-        ]
-        return pl.concat([pl.DataFrame(schema=SCHEMA), *frames])
+        frames = [_NO_SITES]
+        for site, layer in self._layers.items():
+            own = layer.charge(idle)
+            frames.append(frame_of(site=repeated(site, pl.String, own.height), **own.to_dict()))
+        return reduce(pl.DataFrame.vstack, frames)
 
 
 class Layer:
@@ -72,13 +75,14 @@ class Layer:
         spans, codes = self._spans, self._spans.codes("name")
         own = np.zeros(len(spans), np.int64)
         for index, rows in enumerate(self._threads):
-            if index:  # Each moment is charged once, though several threads are running.
+            if index and idle:  # Each moment is charged once, though several threads are running.
                 idle -= spans.union(self._threads[index - 1])
-            own[rows] = idle.within(spans.start[rows], spans.end[rows])
-        own -= sums(self._outer, own[self._inner], len(own))
+            if idle:
+                own[rows] = idle.within(spans.start.take(rows), spans.end.take(rows))
+        own -= sums(self._outer, own.take(self._inner), len(own))
         rows = np.flatnonzero(own > 0)
         names, example = dense(codes[rows])
         totals, example = sums(names, own[rows], len(example)), rows[example]
         top = np.lexsort((example, -totals))[:MOST_SITES]
-        named = spans.frame["name"].gather(example[top]).cast(pl.String)
-        return pl.DataFrame({"name": named, "idle_ns": totals[top]})
+        named = spans.frame["name"][example[top]].cast(pl.String)
+        return frame_of(name=named, idle_ns=totals[top])

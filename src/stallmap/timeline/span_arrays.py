@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from stallmap.model.columns import Texts, filled
+from stallmap.model.columns import NONE as NONE
+from stallmap.model.columns import Texts, filled, known
+from stallmap.model.profile import Profile
 from stallmap.model.tables.spans import KINDS
-from stallmap.model.trace import Trace
+from stallmap.model.trace import RankSpans, Trace
 from stallmap.timeline.groups import sums
 from stallmap.timeline.intervals import Intervals, Times
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
-NONE = -1
-"""Stands for null: no row, no device."""
 _MOST_SPREAD = 16
 """Ids up to this many times the number of spans are looked up in a table, and others searched."""
 
@@ -30,7 +30,7 @@ class SpanArrays:
         self.frame = spans
         self.start: Times = spans["start_ns"].to_numpy()
         self.end: Times = self.start + spans["duration_ns"].to_numpy()
-        self.on_host: Mask = spans["device"].is_null().to_numpy()
+        self.on_host: Mask = ~known(spans["device"])
         self.kind = filled(spans["kind"].to_physical(), len(KINDS))
         self._texts: dict[str, Texts] = {}
 
@@ -78,9 +78,8 @@ class SpanArrays:
         if not among.any():
             return among.copy()
         names = self._of("name")
-        if not (among & ~self._is_range).any():
-            return among & names.passing(test, self._range_names)
-        return among & names.passing(test, names.distinct(among))
+        beyond = (among & ~self._is_range).any()
+        return among & names.passing(test, names.distinct(among) if beyond else self._range_names)
 
     def union(self, chosen: Mask | Rows) -> Intervals:
         rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
@@ -100,29 +99,30 @@ class SpanArrays:
             return row_of.take(wanted.clip(NONE, most + 1))
         order = np.argsort(own)
         rows = order[np.searchsorted(own, wanted, sorter=order).clip(max=len(own) - 1)]
-        return np.where((own[rows] == wanted) & ids.is_not_null().to_numpy(), rows, NONE)
+        return np.where((own[rows] == wanted) & known(ids), rows, NONE)
 
     def enclosing(self, rows: Rows, chosen: Mask) -> Rows:
         """For each row, the nearest chosen span among itself and its ancestors, or `NONE`."""
-        # The extra last entry makes NONE, as an index, lead to itself.
-        hop = np.append(self.parent, NONE)
-        own = np.flatnonzero(chosen)
-        hop[own] = own
-        settled = np.append(chosen, True)
+        # The extra last entry stands for NONE, as an index.
+        passed = np.append(~chosen, False)
+        found, open_ = rows.astype(np.intp), np.flatnonzero(passed.take(rows))
+        if not len(open_):
+            return found
+        hop, climbing = np.append(self.parent, NONE), np.flatnonzero(passed)
         # Each round doubles the distance covered, so this ends even if damaged links form a loop.
-        climbing = np.flatnonzero(~settled.take(hop))
-        for _ in range(len(self).bit_length()):
+        for _ in range(len(self).bit_length() + 1):
+            climbing = climbing.compress(passed.take(hop.take(climbing)))
             if not len(climbing):
                 break
-            hop[climbing] = hop[hop[climbing]]
-            climbing = climbing[~settled[hop[climbing]]]
+            hop[climbing] = hop.take(hop.take(climbing))
         hop[climbing] = NONE
-        return hop.take(rows)
+        found[open_] = hop.take(rows.take(open_))
+        return found
 
     def nested(self, chosen: Mask) -> tuple[Rows, Rows]:
         """The chosen spans that lie in another chosen span, and for each the nearest such span."""
         inner = np.flatnonzero(chosen)
-        outer = self.enclosing(self.parent[inner], chosen)
+        outer = self.enclosing(self.parent.take(inner), chosen)
         held = np.flatnonzero(outer != NONE)
         return inner.take(held), outer.take(held)
 
@@ -131,9 +131,9 @@ class SpanArrays:
         duration = np.maximum(self.end - self.start, 0)
         inner, outer = self.nested(nesting)
         # A span can outlast the one that it starts in, and only the shared part is taken off.
-        shared = self.end[outer]
-        shared -= self.start[inner]
-        own = duration - sums(outer, shared.clip(0, duration[inner], out=shared), len(self))
+        shared = self.end.take(outer)
+        shared -= self.start.take(inner)
+        own = duration - sums(outer, shared.clip(0, duration.take(inner), out=shared), len(self))
         return np.asarray(np.maximum(own, 0, out=own))
 
     def _of(self, column: str) -> Texts:
@@ -163,3 +163,16 @@ class SpanArrays:
 def span_arrays(trace: Trace) -> SpanArrays:
     """Ask with `trace.memo`, so that reducers share it."""
     return SpanArrays(trace.spans)
+
+
+def spans_of(run: Profile, part: RankSpans) -> SpanArrays:
+    """One rank, loaded. The last that was asked for is kept, since topics ask for the same."""
+    kept = run.memo(_last_loaded)
+    if id(part) not in kept:
+        kept.clear()
+        kept[id(part)] = SpanArrays(part.load())
+    return kept[id(part)]
+
+
+def _last_loaded(_: Profile) -> dict[int, SpanArrays]:
+    return {}

@@ -1,10 +1,12 @@
 """Where a rank's steps begin and end: on its host, and once its devices have caught up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import filled, known
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Rows
@@ -23,8 +25,10 @@ class StepBounds:
 
     @classmethod
     def of(cls, steps: pl.DataFrame, host: Host, work: Work) -> "StepBounds":
-        timed = steps.select("step", "start_ns", "duration_ns").drop_nulls()
-        number, start, length = (c.to_numpy() for c in timed.sort("start_ns", maintain_order=True))
+        columns = [steps[name] for name in ("step", "start_ns", "duration_ns")]
+        timed = np.logical_and.reduce([known(column) for column in columns])
+        values = np.array([filled(column, 0)[timed] for column in columns])
+        number, start, length = values[:, np.argsort(values[1], kind="stable")]
         if len(number):
             end = start + length
             follows = np.diff(number) == 1
@@ -41,7 +45,7 @@ class StepBounds:
         first, last = start.min(keepdims=True), end.max(keepdims=True)
         return cls(np.zeros(1, np.int64), first, last, marked=False)
 
-    @property
+    @cached_property
     def edges(self) -> Times:
         return np.unique(np.append(self.start, self.end))
 

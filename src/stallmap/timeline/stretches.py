@@ -47,7 +47,7 @@ def _fetches(work: Work, steps: StepBounds, end: Times) -> Mask:
     if not len(end) or len(steps.start) < 2:
         return np.zeros(len(end), bool)
     following = np.searchsorted(work.issued[work.launched], end)
-    uploads = (work.is_bulk_copy & work.named(re.compile(UPLOAD).search))[work.launched]
+    uploads = (work.is_bulk_copy & work.named(re.compile(UPLOAD)))[work.launched]
     fetch = np.append(uploads, False)[following]
     # Work between a download and an upload is done on the data, as by an offloaded optimizer.
     downloads = work.is_bulk_copy[work.launched] & ~uploads

@@ -1,13 +1,12 @@
 """The work that a rank's host hands off: kernels, copies, and collectives on other threads."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
-from stallmap.model.columns import filled
+from stallmap.model.columns import filled, found_in, known
 from stallmap.model.tables.spans import DOWNLOAD, UPLOAD
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
@@ -64,8 +63,8 @@ class Work:
         np.minimum.at(self.end, work, np.maximum(times, self.start[work]))
         self.previous_end = np.where(self.first, self.previous_end, np.roll(self.end, 1))
 
-    def named(self, test: Callable[[str], object]) -> Mask:
-        return self.spans.named(self.spans.is_work, test)[self.rows]
+    def named(self, pattern: re.Pattern[str]) -> Mask:
+        return self.spans.named(self.spans.is_work, partial(found_in, pattern))[self.rows]
 
     @cached_property
     def is_staged(self) -> Mask:
@@ -108,12 +107,12 @@ class Work:
         """When the host handed it over."""
         if not (self.has_launches and len(self)):
             return self.start
-        spans, known = self.spans, self.call != NONE
+        spans, linked = self.spans, self.call != NONE
         at_once = self.is_blocking | self.on_host
         called = np.where(at_once, spans.start[self.call], spans.end[self.call])
-        issued = np.where(known, np.minimum(called, self.start), self.start)
+        issued = np.where(linked, np.minimum(called, self.start), self.start)
         # Work whose call was lost, and that followed its predecessor at once, was queued with it.
-        queued = ~known & ~self.first & (self.start - self.previous_end < SLACK_NS // 10)
+        queued = ~linked & ~self.first & (self.start - self.previous_end < SLACK_NS // 10)
         issued[queued | self.is_early] = self.origin_ns
         return self._along_lanes(np.maximum, issued)
 
@@ -204,7 +203,7 @@ def _is_staged(spans: SpanArrays, rows: Rows) -> Mask:
     stage = spans.frame["stage"]
     if stage.null_count() == len(stage):
         return np.zeros(len(rows), bool)
-    return stage[rows].is_not_null().to_numpy()
+    return known(stage[rows])
 
 
 def _fused(spans: SpanArrays, comms: Rows) -> tuple[Rows, Rows]:

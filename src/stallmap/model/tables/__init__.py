@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from stallmap.model.columns import repeated
 from stallmap.model.tables import collectives, counters, facts, ops, samples, spans, steps, timings
 from stallmap.model.topic import named_parts
 
@@ -32,18 +33,14 @@ def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
     the caller.
     """
     schema = SCHEMAS[table]
-    if unknown := set(frame.columns) - set(schema) - set(ORIGIN):
+    given = {column.name: column for column in frame.get_columns()}
+    if unknown := given.keys() - schema.keys() - ORIGIN.keys():
         raise ValueError(f"{table} has no column {sorted(unknown)}")
-    origin = [name for name in ORIGIN if name in frame.columns]
-    if frame.width == 0:
-        return pl.DataFrame(schema=schema)
-    present = frame.schema
-    changes = [
-        (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in schema.items()
-        if present.get(name) != dtype
-    ]
-    return (frame.with_columns(changes) if changes else frame)[[*origin, *schema]]
+    columns = [given[name] for name in ORIGIN if name in given]
+    for name, dtype in schema.items():
+        own = given[name] if name in given else repeated(None, dtype, frame.height).alias(name)
+        columns.append(own if own.dtype == dtype else own.cast(dtype))
+    return pl.DataFrame(columns)
 
 
 def empty(table: str) -> pl.DataFrame:

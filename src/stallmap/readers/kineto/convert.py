@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stallmap.io.source import Source
+from stallmap.model.columns import frame_of, known, nullable, rows_at, rows_where
 from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
@@ -22,7 +23,7 @@ from stallmap.readers.kineto.places import Places
 from stallmap.readers.kineto.processes import Process, split
 from stallmap.readers.kineto.scan import Scan, line_at
 from stallmap.readers.timeline import build_timeline
-from stallmap.readers.timeline.events import NONE, Mask, Numbers, nullable
+from stallmap.readers.timeline.events import NONE, Mask, Numbers
 from stallmap.readers.work.peaks import Gpu, Peaks, peaks_of
 from stallmap.readers.work.table import small_grid_table
 
@@ -47,9 +48,13 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     root, details = scan.root, scan.contents.details
     signatures = scan.contents.signatures()
     places = Places(signatures, details.titles)
-    kinds = pl.DataFrame([places.of(own) for own in signatures], _PLACE, orient="row")
-    kinds = kinds.with_columns(
-        name=pl.Series([own.name for own in signatures], dtype=pl.Categorical)
+    found = [places.of(own) for own in signatures]
+    kinds = frame_of(
+        **{
+            name: pl.Series([getattr(own, name) for own in found], dtype=t)
+            for name, t in _PLACE.items()
+        },
+        name=pl.Series([own.name for own in signatures], dtype=pl.Categorical),
     )
     signature = scan.contents.take("signature")
     events, kept, faults = _events(scan, signatures, signature, kinds, places.is_xla)
@@ -59,7 +64,7 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     whole = Process(root.rank, kept, tuple(details.allocations))
     merged = [] if places.is_xla else split(events, kept, signature, signatures, details.titles)
     readings = []
-    parts = [(p, events if p.rows.all() else events.filter(p.rows)) for p in merged or [whole]]
+    parts = [(p, rows_where(events, p.rows)) for p in merged or [whole]]
     del events, signature  # they would add to the peak of memory
     for process, own in parts:
         reading = _reading(source, scan, options, own, process)
@@ -98,14 +103,17 @@ def _reading(
     source: Source, scan: Scan, options: ReadOptions, events: pl.DataFrame, process: Process
 ) -> Reading:
     details, rank, kept = scan.contents.details, process.rank, process.rows
-    messages = message_table(details.messages, replace(scan.root, rank=rank))
-    rows = messages["event"].to_numpy()
-    messages = messages.with_columns(event=(np.cumsum(kept) - 1)[rows]).filter(kept[rows])
+    rows = np.fromiter(details.messages, np.int64, len(details.messages))
+    rows = rows[kept[rows]]
+    places = zip((np.cumsum(kept) - 1)[rows].tolist(), rows.tolist(), strict=True)
+    messages = message_table(
+        {place: details.messages[row] for place, row in places}, replace(scan.root, rank=rank)
+    )
     timeline = build_timeline(events, options, rank=rank, messages=messages)
     tables = timeline.tables
     if records := b"".join(details.allocations.get(pid, b"") for pid in process.pids):
         tables["counters"] = memory_counters(records, scan.root.base_ns, rank)
-    devices, gpus = events["device"].drop_nulls().unique().sort(), scan.root.gpus
+    devices, gpus = sorted(events["device"].drop_nulls().unique()), scan.root.gpus
     gpu = next(filter(None, [*map(gpus.get, devices), *gpus.values()]), Gpu())
     peaks = peaks_of(gpu, options.peaks)
     if details.calls.rows or details.small_grids:
@@ -147,8 +155,8 @@ def _events(
     """The timed events, which of them are spans, and the faults found."""
     contents, details = scan.contents, scan.contents.details
     start, duration, correlation = map(contents.take, ("start", "duration", "correlation"))
-    kept = kinds["category"].is_not_null().to_numpy()[signature]
-    on_device = kinds["device"].is_not_null().to_numpy()[signature]
+    kept = known(kinds["category"])[signature]
+    on_device = known(kinds["device"])[signature]
     faults: Counter[str] = Counter()
     if details.opens:
         begins, ends = halves.paired(details.opens, signatures, signature, start)
@@ -159,11 +167,12 @@ def _events(
     for fault, faulty in stamps.faults(start, duration, correlation, kept, on_device).items():
         faults[fault] = int(faulty.sum())
         kept &= ~faulty
-    events = kinds[signature].with_columns(
+    events = frame_of(
+        **rows_at(kinds, signature).to_dict(),
         start_ns=start + scan.root.base_ns,
         duration_ns=duration,
-        correlation=pl.Series(correlation),
-        external_id=pl.Series(contents.take("external_id")),
+        correlation=correlation,
+        external_id=contents.take("external_id"),
         **_sparse(contents.rows, bytes=details.sizes, step_num=details.step_numbers),
     )
     if is_xla:  # It has no categories, but only calls have a correlation id.

@@ -8,7 +8,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import msgspec
 
@@ -21,6 +21,7 @@ _KEYS = ("baseTimeNanoseconds", "distributedInfo", "deviceProperties")
 _BACKEND = re.compile(r"[\w:,-]{1,60}")
 _MOST_TRIES = 8
 _AMD_WARP = 64
+_Ranks = tuple[Annotated[int, msgspec.Meta(ge=0, lt=2**31)], ...]
 
 
 @dataclass(frozen=True)
@@ -115,9 +116,11 @@ def _gpu(device: dict[str, Any]) -> Gpu:
 
 def _group(config: dict[str, Any]) -> Group:
     """The default group's members can be left out, and so can those of any big one."""
-    ranks = [_count(rank) for rank in _of(list, config.get("ranks")) or ()]
-    whole = None not in ranks and _count(config.get("pg_size")) in (None, len(ranks))
-    members = tuple(rank for rank in ranks if rank is not None) if whole else ()
+    members: tuple[int, ...] = ()
+    with suppress(msgspec.ValidationError, UnicodeError):
+        members = msgspec.convert(config.get("ranks"), _Ranks, strict=False)
+    if _count(config.get("pg_size")) not in (None, len(members)):
+        members = ()
     return Group(_printable(str(config.get("pg_name", ""))), members)
 
 
@@ -131,6 +134,8 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 def _count(value: Any, limit: int = 2**31) -> int | None:
     """A whole number from zero up. Hand-written metadata gives them as text."""
+    if value is None:
+        return None
     with suppress(msgspec.ValidationError, UnicodeError):
         number = msgspec.convert(value, int, strict=False)
         return number if 0 <= number < limit else None

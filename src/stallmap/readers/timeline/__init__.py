@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import frame_of, nullable, repeated
 from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.tables import conform
 from stallmap.model.tables.spans import KINDS, SCHEMA
 from stallmap.readers.timeline import collectives, kinds, launches, nesting, repairs, steps
-from stallmap.readers.timeline.events import NONE, Events, Numbers, nullable
+from stallmap.readers.timeline.events import NONE, Events, Numbers
+
+_KINDS = pl.Series(KINDS, dtype=SCHEMA["kind"])
 
 
 @dataclass(frozen=True)
@@ -50,21 +53,25 @@ def build_timeline(
     parent[rows.hosts :] = launches.owners(rows, call, parent, found.markers)
     kind = kinds.classify(rows, call, found.markers, options.comm_pattern)
     step = steps.assign(rows, found, call, parent[rows.hosts :])
-    spans = rows.frame.select("device", "lane", "name", "start_ns", "duration_ns").with_columns(
-        id=pl.int_range(pl.len(), dtype=pl.Int64),
+    spans = frame_of(
+        **{
+            name: rows.frame[name] for name in ("device", "lane", "name", "start_ns", "duration_ns")
+        },
+        id=np.arange(len(rows)),
         parent=nullable(parent),
-        rank=pl.lit(rank, pl.Int32),
-        kind=pl.Series(KINDS, dtype=SCHEMA["kind"]).gather(kind),
+        rank=repeated(rank, pl.Int32, len(rows)),
+        kind=_KINDS[kind],
         step=nullable(step),
-        depth=pl.Series(depth),
+        depth=depth,
         launch_id=nullable(np.concatenate([np.full(rows.hosts, NONE), call])),
         bytes=rows.column("bytes"),
         category=rows.frame["category"].clone().scatter(found.markers, "step"),
     )
+    comms = np.flatnonzero(kind == KINDS.index("comm"))
     tables = {
         "spans": spans,
-        "steps": found.table().with_columns(rank=pl.lit(rank, pl.Int32)),
-        "collectives": collectives.table(spans, rows, parent, messages),
+        "steps": found.table(rank),
+        "collectives": collectives.table(spans, rows, comms, parent, messages),
     }
     return Timeline(
         {name: conform(name, table) for name, table in tables.items()},

@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from stallmap.model.columns import Texts
-from stallmap.model.tables import collectives
+from stallmap.model.columns import frame_of, known, or_null, repeated, rows_at
 from stallmap.readers.timeline.events import NONE, Events, Numbers
 from stallmap.readers.timeline.nesting import nearest
 
@@ -24,7 +23,7 @@ MESSAGE = pl.Schema(
     }
 )
 UNKNOWN = "unknown"
-_NO_MESSAGE = MESSAGE.to_frame().clear(1)
+_NO_MESSAGES = MESSAGE.to_frame()
 
 # An operation comes before those whose names are part of its own.
 _OPS = {
@@ -58,55 +57,64 @@ def op_of(name: str) -> str | None:
 
 
 def table(
-    spans: pl.DataFrame, events: Events, parent: Numbers, messages: pl.DataFrame | None
+    spans: pl.DataFrame,
+    events: Events,
+    rows: Numbers,
+    parent: Numbers,
+    messages: pl.DataFrame | None,
 ) -> pl.DataFrame:
-    rows = np.flatnonzero((spans["kind"] == "comm").to_numpy())
+    """`rows` are the communication spans."""
     if not len(rows):
         return pl.DataFrame()
     rows = rows[np.argsort(events.start[rows], kind="stable")]
-    own = spans.select("rank", "step", "duration_ns", "name", span_id="id")[rows]
     found = _described(events, rows, parent, _with_labels(events, messages))
     # NCCL runs all-to-all as SendRecv, and newer releases give every operation one generic kernel,
     # so the kernel's name is the last resort.
-    op = found["op"].fill_null(_ops(own["name"])).fill_null(UNKNOWN)
-    result = own.drop("name").hstack(found).with_columns(op=op, count=pl.lit(1))
-    return result.select(name for name in result.columns if name in collectives.SCHEMA)
+    named = zip(found.pop("op").to_list(), events.names(rows), strict=True)
+    ops = pl.Series([op or op_of(name) or UNKNOWN for op, name in named], dtype=pl.String)
+    own = frame_of(**found, op=ops, span_id=rows, count=np.ones(len(rows), np.int64))
+    return own.hstack(rows_at(spans, rows, "rank", "step", "duration_ns"))
 
 
-def _ops(names: pl.Series) -> pl.Series:
-    distinct, position = Texts(names.cast(pl.Categorical)).dense()
-    return pl.Series([op_of(name or "") for name in distinct], dtype=pl.String)[position]
+def _with_labels(events: Events, messages: pl.DataFrame | None) -> dict[str, pl.Series]:
+    """The messages, with `event` as a sorted row, and one more for each label without any.
 
-
-def _with_labels(events: Events, messages: pl.DataFrame | None) -> pl.DataFrame:
-    """The messages, with `event` as a sorted row, and one more for each label without any."""
-    frames = [_NO_MESSAGE.head(0)]
-    if messages is not None and messages.height:
-        position = np.empty(len(events), np.int64)
-        position[events.order] = np.arange(len(events))
-        frames.append(messages.with_columns(event=position[messages["event"].to_numpy()]))
-    labels = np.flatnonzero(events.on_host & events.named(_LABEL))
-    names = events.frame["name"].gather(labels).cast(pl.String)
-    frames.append(pl.DataFrame({"event": labels, "op": names}))
-    known = pl.concat(frames, how="diagonal_relaxed").unique("event", keep="first")
-    return known.with_columns(op=_ops(known["op"]))
+    A last one is of no event, and knows nothing.
+    """
+    given = _NO_MESSAGES if messages is None else messages
+    position = np.empty(len(events), np.int64)
+    position[events.order] = np.arange(len(events))
+    described = position[given["event"].to_numpy()]
+    is_label = events.on_host & events.named(_LABEL)
+    is_label[described] = False
+    labels = np.flatnonzero(is_label)
+    fields = {}
+    for name, dtype in MESSAGE.items():
+        own = given[name].cast(dtype) if name in given else repeated(None, dtype, given.height)
+        fields[name] = or_null(own, len(labels) + 1)
+    spellings = [*fields["op"][: given.height].to_list(), *events.names(labels), None]
+    return fields | {
+        "event": pl.Series(np.append(described, labels)),
+        "op": pl.Series([op_of(name or "") for name in spellings], dtype=pl.String),
+    }
 
 
 def _described(
-    events: Events, rows: Numbers, parent: Numbers, messages: pl.DataFrame
-) -> pl.DataFrame:
+    events: Events, rows: Numbers, parent: Numbers, messages: dict[str, pl.Series]
+) -> dict[str, pl.Series]:
     """Each field from the span itself, or else from the nearest range around its launch."""
-    entry = np.full(len(events) + 1, messages.height, np.int32)
-    entry[messages["event"].to_numpy()] = np.arange(messages.height)
-    has_message = entry[:-1] < messages.height
+    described = messages.pop("event").to_numpy()
+    entry = np.full(len(events) + 1, len(described), np.int32)
+    entry[described[::-1]] = np.arange(len(described))[::-1]  # of two for one event, the first
+    has_message = entry[:-1] < len(described)
     sources = np.empty((_MOST_SOURCES, len(rows)), np.int64)
     for source in sources:
         rows = nearest(rows, has_message, parent)
         source[:] = entry[rows]
         rows = np.where(rows == NONE, NONE, parent[rows])
-    padded = pl.concat([messages, _NO_MESSAGE], how="vertical_relaxed")
-    fields = padded[[name for name in padded.columns if name != "event"]]
-    known = fields.select(pl.all().is_not_null()).to_numpy()
     # Where no source knows a field, the first gives its null.
-    first = np.take_along_axis(sources, known[sources].argmax(axis=0).T, axis=0)
-    return pl.DataFrame([field[own] for field, own in zip(fields, first, strict=True)])
+    each = np.arange(len(rows))
+    return {
+        name: field[sources[known(field)[sources].argmax(axis=0), each]]
+        for name, field in messages.items()
+    }

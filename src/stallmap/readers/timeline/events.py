@@ -1,20 +1,19 @@
 """Events in the order of `spans`, as NumPy columns."""
 
 import re
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
-from stallmap.model.columns import Texts, filled
+from stallmap.model.columns import NONE as NONE
+from stallmap.model.columns import Texts, filled, found_in, known, repeated, rows_at
 from stallmap.model.errors import UsageError
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
-NONE = -1
-"""Stands for null: no row, no step, no id."""
 
 _TYPES = pl.Schema(
     {
@@ -43,8 +42,7 @@ class Events:
             frame = frame.with_columns(pl.col("name").fill_null(""))
         self.order, lane = _order(frame)
         """The row of the input that each row came from."""
-        self._index = pl.Series(self.order, dtype=pl.get_index_type())
-        self.frame = frame[self._index]
+        self.frame = rows_at(frame, self.order)
         self.hosts = frame["device"].null_count()
         self.start: Numbers = self.frame["start_ns"].to_numpy()
         self.end: Numbers = self.start + self.frame["duration_ns"].to_numpy()
@@ -87,17 +85,17 @@ class Events:
     def named(self, pattern: re.Pattern[str], *, frames: bool = False) -> Mask:
         if frames:
             return self._name.passing(pattern.search, self._name.distinct())
-        return self._name.passing(pattern.search, self._names) & ~self.is_frame
+        return self._name.passing(partial(found_in, pattern), self._names) & ~self.is_frame
 
     def names(self, rows: Numbers) -> list[str]:
-        return self.frame["name"].gather(rows).to_list()
+        return self.frame["name"][rows].to_list()
 
     def column(self, name: str) -> pl.Series:
         """One of the optional columns, in this order."""
         assert name in _LINKS
         if name not in self._unsorted.columns:
-            return pl.repeat(None, len(self), dtype=pl.Int64, eager=True)
-        return self._unsorted[name].cast(pl.Int64).gather(self._index)
+            return repeated(None, pl.Int64, len(self))
+        return self._unsorted[name].cast(pl.Int64)[self.order]
 
     def numbers(self, name: str, rows: Numbers) -> Numbers:
         """An optional column at some rows, with `NONE` for null."""
@@ -110,12 +108,7 @@ class Events:
         """The rows where an optional column has a value."""
         if name not in self._unsorted.columns or not self._unsorted[name].count():
             return np.empty(0, np.int64)
-        return np.flatnonzero(self.column(name).is_not_null().to_numpy())
-
-
-def nullable(numbers: Numbers) -> pl.Series:
-    values = pl.Series(numbers, dtype=pl.Int64)
-    return values.set(values == NONE, None)
+        return np.flatnonzero(known(self.column(name)))
 
 
 def user_pattern(option: str, pattern: str) -> re.Pattern[str]:
@@ -135,6 +128,8 @@ def _order(frame: pl.DataFrame) -> tuple[Numbers, NDArray[np.unsignedinteger]]:
     same = np.zeros(len(order) + 1, bool)
     same[1:-1] = (start[1:] == start[:-1]) & (lane[1:] == lane[:-1])
     tied = np.flatnonzero(same[1:] | same[:-1])
+    if not len(tied):
+        return order, lane
     categories, category = Texts(frame["category"][order[tied]]).dense()
     inner = np.array([_OUTSIDE_IN.get(name, len(_OUTSIDE_IN)) for name in categories], np.int8)
     keys = (inner[category], -frame["duration_ns"].to_numpy()[order[tied]], np.cumsum(~same[tied]))
@@ -153,7 +148,7 @@ def _lane_numbers(frame: pl.DataFrame) -> NDArray[np.unsignedinteger]:
     changes = (device[1:] != device[:-1]) | (lane[1:] != lane[:-1])
     heads = np.flatnonzero(np.append(True, changes)[: len(lane)])
     key = (device[heads].astype(np.int64) << 32) | lane[heads]
-    distinct = pl.Series(key).unique().sort().to_numpy()
+    distinct = np.unique(key)
     position = np.searchsorted(distinct, key)
     example = np.empty(len(distinct), np.int64)
     example[position] = heads

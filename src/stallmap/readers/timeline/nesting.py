@@ -35,22 +35,24 @@ def _holders(end: Numbers, needed: Numbers) -> tuple[Numbers, Numbers]:
     # All that lies between a span and its candidate ends too early to hold it. So a span whose
     # candidate fails can leap to that one's candidate, and the leaps double in length.
     candidate = np.arange(-1, len(end) - 1)
-    seeking = held[end[held - 1] < needed[held]]
+    seeking = held.compress(end.take(held - 1) < needed.take(held))
     while len(seeking):
-        leap = candidate[candidate[seeking]]
+        leap = candidate.take(candidate.take(seeking))
         candidate[seeking] = leap
-        seeking = seeking[end[leap] < needed[seeking]]
-    return held, candidate[held]
+        seeking = seeking.compress(end.take(leap) < needed.take(seeking))
+    return held, candidate.take(held)
 
 
 def depths(parent: Numbers) -> NDArray[np.int16]:
-    # The extra last entry makes NONE, as an index, lead to itself. Each round doubles the reach.
-    ancestor = np.append(parent, NONE)
-    depth = (ancestor != NONE).astype(np.int32)
-    while (more := depth.take(ancestor)).any():
-        depth += more
-        ancestor = ancestor.take(ancestor)
-    return np.asarray(depth[:-1].clip(max=np.iinfo(np.int16).max), np.int16)
+    depth = (parent != NONE).astype(np.int32)
+    # Each round doubles the reach of the spans that have not yet come to their outermost.
+    ancestor, climbing = parent.copy(), np.flatnonzero(depth)
+    while len(climbing):
+        above = ancestor.take(climbing)
+        depth[climbing] += depth.take(above)
+        ancestor[climbing] = above = ancestor.take(above)
+        climbing = climbing.compress(above != NONE)
+    return np.asarray(depth.clip(max=np.iinfo(np.int16).max), np.int16)
 
 
 def nearest(rows: Numbers, chosen: Mask, parent: Numbers) -> Numbers:

@@ -1,14 +1,13 @@
 """Put right what no device can do: run work before its launch, or two things on one stream."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
 
 from stallmap.model.notice import Notice
 from stallmap.model.statistics import Floats
 from stallmap.model.units import counted, duration, shorten
-from stallmap.readers.timeline.events import NONE, Events, Numbers
+from stallmap.readers.timeline.events import NONE, Events, Mask, Numbers
 
 TOLERANCE_NS = 100_000
 """The clocks of a host and its device commonly disagree by less than this."""
@@ -32,7 +31,7 @@ def repair(events: Events, call: Numbers) -> list[Notice]:
     rows, called = work[own], events.start[call[own]]
     lane = np.searchsorted(events.lane_edges, rows, side="right")
     said = list(_replace_strays(start, end, rows, called, lane))
-    devices = events.frame["device"].to_physical().gather(work).to_numpy()
+    devices = events.frame["device"][events.hosts :].to_numpy()
     for device in np.unique(devices[own]):
         here = devices[own] == device
         said += _set_clock(start, end, work[devices == device], rows[here], called[here])
@@ -101,17 +100,17 @@ def _floor(time: Floats, lag: Floats) -> tuple[float, float]:
     lowest = [part[lag[part].argmin()] for part in np.array_split(order, min(_BINS, len(order)))]
     x, y = time[lowest], lag[lowest]
 
-    def touches(slope: float) -> int:
-        above = y - slope * x
-        return int((above - above.min() < TOLERANCE_NS / 2).sum())
+    def touching(slopes: Floats) -> Mask:
+        above = y - slopes[:, None] * x
+        return np.asarray(above - above.min(axis=1, keepdims=True) < TOLERANCE_NS / 2)
 
     slope = 0.0
-    if touches(0) < len(x):
-        slopes = [(y[b] - y[a]) / max(x[b] - x[a], 1) for a, b in combinations(range(len(x)), 2)]
-        best = max((s for s in slopes if abs(s) < _MOST_DRIFT), key=touches, default=0.0)
-        if touches(best) >= max(4, 2 * touches(0)):
-            above = y - best * x
-            near = above - above.min() < TOLERANCE_NS / 2
+    level = touching(np.zeros(1)).sum()
+    if (least := max(4, 2 * level)) <= len(x):
+        a, b = np.triu_indices(len(x), 1)
+        slopes = (y[b] - y[a]) / np.maximum(x[b] - x[a], 1)
+        near = max(touching(slopes[np.abs(slopes) < _MOST_DRIFT]), key=np.count_nonzero, default=())
+        if np.count_nonzero(near) >= least:
             slope = float(np.polyfit(x[near], y[near], 1)[0])
     return float((lag - slope * time).min()), slope
 

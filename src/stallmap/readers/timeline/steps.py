@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import frame_of, repeated
 from stallmap.readers.timeline.events import NONE, Events, Numbers, user_pattern
 from stallmap.readers.timeline.nesting import nearest
 from stallmap.readers.timeline.repetition import infer_edges
@@ -31,9 +32,12 @@ class Steps:
     """The spans that are the steps. There are none where steps are inferred."""
     warnings: tuple[str, ...] = ()
 
-    def table(self) -> pl.DataFrame:
-        return pl.DataFrame(
-            {"step": self.number, "start_ns": self.start, "duration_ns": self.end - self.start}
+    def table(self, rank: int | None) -> pl.DataFrame:
+        return frame_of(
+            rank=repeated(rank, pl.Int32, len(self.number)),
+            step=self.number,
+            start_ns=self.start,
+            duration_ns=self.end - self.start,
         )
 
     def at(self, times: Numbers) -> Numbers:

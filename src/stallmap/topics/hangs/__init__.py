@@ -14,6 +14,7 @@ TOPIC = Topic(
         "comm_errors": "schema:ERRORS",
         "stalls": "schema:STALLS",
     },
+    may_apply=lambda profile: profile.holds("comm_groups", "comm_errors", "stalls"),
     findings="findings:findings",
     sections="section:sections",
 )

@@ -1,21 +1,24 @@
 """The rows of `work`: each outermost listed operator, with the device work that it launched."""
 
+import re
 from contextlib import suppress
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import filled, found_in, or_null, rows_at
 from stallmap.model.tables.spans import DOWNLOAD, UPLOAD
 from stallmap.readers.kineto.operators.calls import CONVOLUTION_NODE, Calls
 from stallmap.readers.kineto.operators.formulas import convolution_cost, cost_of, formula_of
 from stallmap.readers.kineto.operators.tensors import Arguments, Call
 from stallmap.readers.timeline.events import NONE, Mask, Numbers
 from stallmap.readers.timeline.nesting import nearest
-from stallmap.readers.work.cost import Cost
+from stallmap.readers.work.cost import MATRIX, Cost
 from stallmap.readers.work.peaks import Peaks
-from stallmap.readers.work.table import IS_MATRIX, cost_table, device_work, work_table
+from stallmap.readers.work.table import cost_table, device_work, work_table
 
+_OVER_LINK = re.compile(f"{UPLOAD}|{DOWNLOAD.removeprefix('(?i)')}|PtoP")
 _GRADIENTS = ("aten::cudnn_convolution_backward_input", "aten::cudnn_convolution_backward_weight")
 
 
@@ -29,36 +32,41 @@ def operator_work(
     code[rows] = codes
     listed = np.array([formula_of(call.name) is not None for call in known])
     rows = np.sort(rows[listed[codes] & (rows != NONE)])
-    parent = spans["parent"].fill_null(NONE).to_numpy()
+    parent = filled(spans["parent"], NONE)
     chosen = np.zeros(spans.height, bool)
     chosen[rows] = True
     top = _outermost(rows, chosen, parent)
     _take_inner_arguments(spans, code, rows, top)
-    work = spans.select(pl.col("kind").is_in(["compute", "memory"]).arg_true()).to_series()
-    work_rows = work.to_numpy().astype(np.int64)
+    is_copy = (spans["kind"] == "memory").to_numpy()
+    work_rows = np.flatnonzero((spans["kind"] == "compute").to_numpy() | is_copy)
     owner = nearest(parent[work_rows], chosen, parent)
     work_rows, owner = work_rows[owner != NONE], top[np.searchsorted(rows, owner[owner != NONE])]
     rows = rows[top == rows]
-    found = spans.select("rank", "step", "name", span_id="id")[rows].with_columns(code=code[rows])
     ran = device_work(spans, work_rows, owner)
-    found = found.join(ran, left_on="span_id", right_on="call", how="left", maintain_order="left")
+    own_work = np.full(len(rows), ran.height)
+    own_work[np.searchsorted(rows, ran["call"].to_numpy())] = np.arange(ran.height)
     # Memory-bound operators count where a device ran them, and a copy over a link is not one.
-    bound = found["device_ns"].is_not_null() & ~found["span_id"].is_in(
-        pl.Series(owner[_crosses_link(spans, work_rows)]).implode()
-    )
-    found = found.filter(bound | pl.Series(_is_matrix(known)[code[rows]]))
-    used, position = np.unique(found["code"].to_numpy(), return_inverse=True)
+    bound, copies = own_work < ran.height, is_copy[work_rows]
+    bound[np.searchsorted(rows, owner[copies][_crosses_link(spans, work_rows[copies])])] = False
+    wanted = bound | _is_matrix(known)[code[rows]]
+    rows, own_work = rows[wanted], own_work[wanted]
+    used, position = np.unique(code[rows], return_inverse=True)
     costs = [cost_of(known[index]) for index in used.tolist()]
     if calls.sequence_numbers:
-        place = found["span_id"].to_numpy()
         for span, cost in _old_convolutions(spans, calls, span_of_row, known, code).items():
-            if (at := np.searchsorted(place, span)) < len(place) and place[at] == span:
+            if (at := np.searchsorted(rows, span)) < len(rows) and rows[at] == span:
                 position[at] = len(costs)
                 costs.append(cost)
-    found = found.hstack(cost_table(costs)[position])
-    return work_table(
-        found.filter(IS_MATRIX | (pl.col("device_ns").is_not_null() & ~IS_MATRIX)), peaks
-    )
+    has_cost = np.array([cost is not None for cost in costs], bool)
+    is_matrix = np.array([cost is not None and cost.family in MATRIX for cost in costs], bool)
+    wanted = is_matrix[position] | (has_cost[position] & (own_work < ran.height))
+    found = [
+        pl.Series("span_id", rows[wanted]),
+        *rows_at(spans, rows[wanted], "rank", "step", "name"),
+        *rows_at(pl.DataFrame([*map(or_null, ran)]), own_work[wanted]),
+        *rows_at(cost_table(costs), position[wanted]),
+    ]
+    return work_table(pl.DataFrame(found), peaks)
 
 
 def _is_matrix(known: list[Call]) -> Mask:
@@ -85,12 +93,8 @@ def _take_inner_arguments(
     code[top[again]] = code[rows[again]]
 
 
-def _crosses_link(spans: pl.DataFrame, rows: Numbers) -> Mask:
-    crosses = np.zeros(len(rows), bool)
-    copies = np.flatnonzero((spans["kind"].gather(rows) == "memory").to_numpy())
-    names = spans["name"].gather(rows[copies]).cast(pl.String)
-    crosses[copies] = names.str.contains(f"{UPLOAD}|{DOWNLOAD}|PtoP").to_numpy()
-    return crosses
+def _crosses_link(spans: pl.DataFrame, copies: Numbers) -> Mask:
+    return np.array([found_in(_OVER_LINK, name) for name in spans["name"][copies].to_list()], bool)
 
 
 def _old_convolutions(

@@ -20,9 +20,14 @@ _LEAST_SHOWN = 0.02
 @dataclass(frozen=True)
 class Experiment:
     cause: Cause
-    affected: pl.DataFrame
-    """The kernels that it shortens, each with its `row` among all and its `saved_ns`."""
+    saved_ns: np.ndarray
     gain: float
+
+    @property
+    def affected(self) -> pl.DataFrame:
+        """The kernels that it shortens, each with its `row` among all and its `saved_ns`."""
+        frame, saved = self.cause.kernels.frame, self.saved_ns
+        return frame.with_row_index("row").with_columns(saved_ns=saved).filter(saved > 0)
 
     @property
     def stands_out(self) -> bool:
@@ -38,10 +43,7 @@ def experiments(run: Profile) -> list[Experiment]:
         saved = savings(kernels, cause.best_ns()) * ~(claimed & cause.is_exclusive)
         if saved.sum() < _LEAST_SHOWN * kernels.job.timeline.step_ns * kernels.device_steps:
             continue
-        affected = (
-            kernels.frame.with_row_index("row").with_columns(saved_ns=saved).filter(saved > 0)
-        )
-        done.append(Experiment(cause, affected, gain(kernels, saved)))
+        done.append(Experiment(cause, saved, gain(kernels, saved)))
         claimed |= (saved > 0) & cause.is_exclusive & done[-1].stands_out
     return done
 

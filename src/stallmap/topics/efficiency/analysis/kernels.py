@@ -16,7 +16,7 @@ from stallmap.model.trace import RankSpans
 from stallmap.readers.work.kernel_names import read_names
 from stallmap.readers.work.peaks import Gpu, Peaks, peaks_of
 from stallmap.readers.work.table import IS_MATRIX
-from stallmap.timeline.span_arrays import NONE, SpanArrays
+from stallmap.timeline.span_arrays import NONE, spans_of
 from stallmap.topics.efficiency.analysis.origins import HostRanges, origins, with_scopes
 from stallmap.topics.efficiency.analysis.tasks import kernel_tasks
 from stallmap.topics.replay.analysis import replay
@@ -144,7 +144,7 @@ def _of_member(
     run: Profile, job: Job, member: int, part: RankSpans, runs: pl.DataFrame
 ) -> pl.DataFrame:
     own = pl.col("rank").eq_missing(part.rank)
-    spans, runs, work = SpanArrays(part.load()), runs.filter(own), run.stored("work").filter(own)
+    spans, runs, work = spans_of(run, part), runs.filter(own), run.stored("work").filter(own)
     chosen = pl.col("device").is_not_null() & pl.col("kind").is_in(["compute", "memory"])
     steady = spans.frame.select((chosen & _in_steady_steps(job)).arg_true()).to_series()
     rows = steady.to_numpy().astype(np.intp)

@@ -1,8 +1,8 @@
 """The reducer: which of the replay's tasks each kernel is part of."""
 
 import numpy as np
-import polars as pl
 
+from stallmap.model.columns import NONE, filled, frame_of
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.topics.replay.graph.rank_graph import RankGraph
 
@@ -12,9 +12,9 @@ def kernel_tasks(trace: Trace) -> Reduced:
     """Device work from `first_id` until the next row's is in `task`. No rows without kernels."""
     graph = trace.memo(RankGraph)
     spans, rows = graph.work.spans, graph.work.rows
-    ids = spans.frame["id"].gather(rows).fill_null(-1).to_numpy()
+    ids = filled(spans.frame["id"][rows], NONE)
     order = np.argsort(ids, kind="stable")
     task = graph.block_tasks[graph.blocks.of_work[order]]
-    kernels = (spans.frame["category"].gather(rows) == "kernel").any()
+    kernels = spans.of_category("kernel")[rows].any()
     first = np.flatnonzero((np.diff(task, prepend=-1) != 0) & kernels)
-    return {"runs": pl.DataFrame({"first_id": ids[order[first]], "task": task[first]})}
+    return {"runs": frame_of(first_id=ids[order[first]], task=task[first])}

@@ -3,13 +3,16 @@
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import filled, frame_of, known, only_where, or_null, rows_at, rows_where
 from stallmap.model.profile import Profile
 from stallmap.model.tables.spans import KINDS
 from stallmap.model.trace import Reduced, Trace, reducer
-from stallmap.timeline.groups import Distributions, Labels, dense, sums
+from stallmap.timeline.groups import Distributions, Labels, dense, grouped, sums
+from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays, span_arrays
 
 _KINDS = pl.Series(["device", "api", "host"], dtype=pl.Enum(["device", "api", "host"]))
+_DEVICE, _API, _HOST = np.arange(3, dtype=np.uint8)
 _PERCENTILES = {"median_ns": 0.5, "p90_ns": 0.9, "p99_ns": 0.99}
 
 
@@ -19,26 +22,27 @@ def total_ops(trace: Trace) -> Reduced:
     spans = trace.memo(span_arrays)
     nesting = spans.on_host & ~spans.is_frame
     is_call = spans.of_kind("launch", "sync") | spans.of_category("cuda_runtime", "cuda_driver")
-    kind = np.where(spans.on_host, np.where(is_call, np.uint8(1), np.uint8(2)), np.uint8(0))
+    kind = np.where(spans.on_host, np.where(is_call, _API, _HOST), _DEVICE)
     counted = spans.is_work | (nesting & ~spans.is_step)
     group, example = _groups(spans, kind, counted)
+    own = sums(group, spans.self_time(nesting), len(example))
     launchers = _launchers(spans, group)
-    rows = spans.frame.select("device", "name", category="kind")[example].with_columns(
-        kind=_KINDS.gather(kind[example]),
-        counted=counted[example],
+    rows = frame_of(
+        **rows_at(spans.frame, example, "device", "name").to_dict(),
+        category=spans.frame["kind"][example],
+        kind=_KINDS[kind[example]],
         **_statistics(Distributions(group, np.maximum(spans.end - spans.start, 0))),
-        self_ns=sums(group, spans.self_time(nesting), len(example)),
-        **_launches(spans, group, example, launchers),
+        self_ns=own,
+        **_launches(spans, group, kind[example], launchers),
+        percent=_percent(own * counted[example], kind[example], spans.frame["device"][example]),
     )
-    of_kind = pl.col("self_ns").sum().over("kind", "device")
-    ops = rows.filter("counted").with_columns(
-        pl.col("std_ns").fill_nan(None),
-        percent=pl.when(of_kind > 0).then(pl.col("self_ns") / of_kind * 100),
-        device_ns=pl.when(pl.col("kind") == "host", pl.col("device_ns") > 0).then("device_ns"),
-    )
-    ops = ops.drop("counted").sort("kind", "device", -pl.col("self_ns"), "name", "category")
-    kernels = spans.frame["name"].gather(example).gather(launchers["group"])
-    return {"ops": ops, "launchers": launchers.drop("group").with_columns(name=kernels)}
+    order = ("kind", "device", "self_ns", "name", "category")
+    rows = rows_where(rows, counted[example])
+    kernels = spans.frame["name"][example[launchers["group"].to_numpy()]]
+    return {
+        "ops": rows.sort(order, descending=[name == "self_ns" for name in order]),
+        "launchers": frame_of(by=launchers["by"], time=launchers["time"], name=kernels),
+    }
 
 
 def derived_ops(profile: Profile) -> pl.DataFrame:
@@ -51,7 +55,7 @@ def derived_ops(profile: Profile) -> pl.DataFrame:
 def _groups(spans: SpanArrays, kind: np.ndarray, counted: Mask) -> tuple[Labels, Rows]:
     """A label for each row of `ops`, and one span of each. Spans that are not counted share one."""
     classes = kind.astype(np.int32)
-    devices = spans.frame["device"].gather(spans.work).to_numpy()
+    devices = spans.frame["device"][spans.work].to_numpy()
     classes[spans.work] = len(_KINDS) + np.unique(devices, return_inverse=True)[1]
     classes *= len(KINDS) + 1
     classes += spans.kind
@@ -63,7 +67,7 @@ def _groups(spans: SpanArrays, kind: np.ndarray, counted: Mask) -> tuple[Labels,
     return dense(codes)
 
 
-def _statistics(times: Distributions) -> dict[str, np.ndarray]:
+def _statistics(times: Distributions) -> dict[str, np.ndarray | pl.Series]:
     return {
         "calls": times.count,
         "total_ns": times.total,
@@ -71,32 +75,44 @@ def _statistics(times: Distributions) -> dict[str, np.ndarray]:
         "min_ns": times.least,
         "max_ns": times.most,
         **{name: times.quantile(level) for name, level in _PERCENTILES.items()},
-        "std_ns": times.deviation(),
+        "std_ns": only_where(times.count > 1, times.deviation()),
     }
+
+
+def _percent(own: Times, kind: np.ndarray, device: pl.Series) -> pl.Series:
+    """Of all the self time of that kind on that device."""
+    label, example = grouped(kind, filled(device, NONE))
+    whole = sums(label, own, len(example))[label]
+    return only_where(whole > 0, own / np.maximum(whole, 1) * 100)
 
 
 def _launchers(spans: SpanArrays, group: Labels) -> pl.DataFrame:
     """The `time` of each `group` of device work, `by` what launched it, the most first."""
     work = spans.work[spans.parent[spans.work] != NONE]
-    by = spans.frame["name"].gather(spans.parent[work])
-    time = spans.end[work] - spans.start[work]
-    pairs = pl.DataFrame({"group": group[work], "by": by, "time": time})
-    return pairs.group_by("group", "by").sum().sort("time", "by", descending=[True, False])
+    owner, names = spans.parent[work], spans.codes("name")
+    pair, example = grouped(group[work], names[owner])
+    pairs = frame_of(
+        group=group[work[example]],
+        by=spans.frame["name"][owner[example]],
+        time=sums(pair, spans.end[work] - spans.start[work], len(example)),
+    )
+    return pairs.sort("time", "by", descending=[True, False], maintain_order=True)
 
 
 def _launches(
-    spans: SpanArrays, group: Labels, example: Rows, launchers: pl.DataFrame
+    spans: SpanArrays, group: Labels, kind: np.ndarray, launchers: pl.DataFrame
 ) -> dict[str, pl.Series]:
     """For each group: what it moved, what launched most of it, and the work that it launched."""
-    work, groups = spans.work, len(example)
-    size = spans.frame["bytes"].gather(work)
-    sized = np.bincount(group[work[size.is_not_null().to_numpy()]], minlength=groups) > 0
-    moved = pl.Series(sums(group[work], size.fill_null(0).to_numpy(), groups))
+    work, groups = spans.work, len(kind)
+    size = spans.frame["bytes"][work]
+    sized = np.bincount(group[work[known(size)]], minlength=groups) > 0
+    moved = sums(group[work], filled(size, 0), groups)
     work = work[spans.parent[work] != NONE]
-    owner, time = spans.parent[work], spans.end[work] - spans.start[work]
-    main = launchers.unique("group", keep="first")
+    launched = sums(group[spans.parent[work]], spans.end[work] - spans.start[work], groups)
+    main = np.full(groups, launchers.height)
+    np.minimum.at(main, launchers["group"].to_numpy(), np.arange(launchers.height))
     return {
-        "bytes": moved.set(pl.Series(~sized), None),
-        "launched_by": main["by"].clear(groups).scatter(main["group"], main["by"]),
-        "device_ns": pl.Series(sums(group[owner], time, groups)),
+        "bytes": only_where(sized, moved),
+        "launched_by": or_null(launchers["by"])[main],
+        "device_ns": only_where((kind == _HOST) & (launched > 0), launched),
     }

@@ -8,10 +8,10 @@ import polars as pl
 
 from stallmap.model import tables
 from stallmap.model.profile import Profile
+from stallmap.topics.queues import SIGNS
 from stallmap.topics.queues.schema import children_by_id
 
 # These show an input pipeline even where its operators are unknown.
-_SIGNS = ("batch_fetch", "host_queue_size", "device_queue_size", "stage_cpu_user")
 _GAUGE = ("run", "rank", "name", "stage")
 _READING = ("sample", "time_ns", "value")
 _Gauges = dict[tuple[str, int | None], pl.DataFrame]
@@ -91,7 +91,7 @@ def pipelines(profile: Profile) -> list[Pipeline]:
     if counters["trial"].null_count() < counters.height:
         # These were taken while some other arrangement of the pipeline was on trial.
         counters = counters.filter(pl.col("trial").is_null())
-    signs = _stretches(counters).filter(pl.col("name").is_in(_SIGNS))
+    signs = _stretches(counters).filter(pl.col("name").is_in(SIGNS))
     owners = pl.concat(frame.select("run", "rank") for frame in (stages, signs))
     if owners.is_empty():
         return []

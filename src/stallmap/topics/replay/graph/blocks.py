@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stallmap.model.columns import filled
 from stallmap.timeline.intervals import Times
 from stallmap.timeline.span_arrays import NONE, Mask, Rows
 from stallmap.timeline.stretches import STRETCH_NS
@@ -94,9 +95,9 @@ class Blocks:
             self.total(length + inner) + setup * ~comm,
             issued_ns=work.issued[first],
             dispatch_ns=0 if work.has_launches else self.total((inner - SPACING_NS).clip(0)),
-            conversion_ns=self.total(length * work.named(CONVERSION.search)),
+            conversion_ns=self.total(length * work.named(CONVERSION)),
             unexplained_ns=unexplained * ~comm,
-            bytes=work.spans.frame["bytes"].gather(work.rows[first]).fill_null(0).to_numpy(),
+            bytes=filled(work.spans.frame["bytes"][work.rows[first]], 0),
             label=self._labels(),
         )
         arrivals = np.full(len(first), NONE)
@@ -162,7 +163,8 @@ class Blocks:
         work = self._work
         labels = np.zeros(len(self.first), np.int64)
         staged = np.flatnonzero(work.is_staged[self.first])
-        rows = work.rows[self.first[staged]]
+        if not len(rows := work.rows[self.first[staged]]):
+            return labels
         _, example, same = np.unique(work.spans.codes("name")[rows], True, True)
         names = work.spans.frame["name"].gather(rows[example])
         # Dictionary codes differ between processes, so names are hashed.

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import frame_of
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline.rank import RankTimeline
 from stallmap.timeline.span_arrays import NONE
@@ -49,21 +50,22 @@ class RankGraph:
         self._hold_host(chain)
 
     def tables(self) -> Reduced:
-        tasks, links = self._graph.frames()
-        issued, steps = tasks["issued_ns"].to_numpy(), self._steps
+        tasks, links = self._graph.columns()
+        issued, steps = tasks.pop("issued_ns"), self._steps
         pause = np.zeros(len(issued), np.int8)
         for number, time in enumerate(self.rank.host.pauses.values(), 1):
             pause[time.within(issued, issued + 1) > 0] = number
         edges = {"first": self.rank.first_edge, "last": self.rank.last_edge}
         return {
-            "tasks": tasks.drop("issued_ns").with_columns(
+            "tasks": frame_of(
+                **tasks,
                 pause=pause,  # from 1, which of `PAUSES` it was issued in
                 step=steps.index(issued).astype(np.int32),
                 phase=steps.phase(issued, self.rank.issues).astype(np.int32),
             ),
-            "links": links,
+            "links": frame_of(**links),
             "calls": self._calls(),
-            "steps": pl.DataFrame({name: self._marks[own] for name, own in edges.items()}),
+            "steps": frame_of(**{name: self._marks[own] for name, own in edges.items()}),
         }
 
     def _add_marks(self) -> None:
@@ -98,6 +100,5 @@ class RankGraph:
     def _calls(self) -> pl.DataFrame:
         block, added = self.blocks.of_work[self.work.comm_work[self.rank.calls]], self._added
         tasks = {"free": added.entry, "gap": added.gap, "arrival": added.arrival}
-        return pl.DataFrame(
-            {name: own[block] for name, own in (tasks | {"transfer": added.own}).items()}
-        ).cast(pl.Int32)
+        tasks |= {"transfer": added.own}
+        return frame_of(**{name: own[block].astype(np.int32) for name, own in tasks.items()})

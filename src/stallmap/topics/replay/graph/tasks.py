@@ -3,7 +3,6 @@
 from enum import IntEnum
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 
 from stallmap.timeline.intervals import Times
@@ -82,9 +81,10 @@ class GraphBuilder:
         """Start these no earlier than given, because what they waited for is not recorded."""
         self.link(0, targets, times - self.origin_ns)
 
-    def frames(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Of the tasks, and of the links."""
         tasks, links = (
-            pl.DataFrame({name: np.concatenate(parts) for name, parts in columns.items()})
+            {name: np.concatenate(parts) for name, parts in columns.items()}
             for columns in (self._tasks, self._links)
         )
         return tasks, links
