@@ -53,7 +53,8 @@ class Experiment:
         high *= slower / (1 + min(high, 1) * (slower - 1))
         noise = np.hypot(self.margin, MOST_DRIFT * gain * (1 - gain))
         below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], noise) + error
-        return (0 if len(self.savings) < 2 else max(gain - below, 0)), min(gain + above, 1)
+        least = 0 if len(self.savings) < 2 else max(gain - below, 0)
+        return float(least), float(min(gain + above, 1))
 
     @cached_property
     def margin(self) -> float:
