@@ -45,6 +45,7 @@ def test_busy_devices_get_no_gain(corpus, name):
         ("kineto/hta_amd_mi250", "aten::add_", "a kernel's first"),
         ("kineto/hta_no_distributed_info", "## backward ##", "that the trace lacks"),
         ("xplane/jax_mi300_conv.xplane.pb.gz", "block_until_ready", "Record every device"),
+        ("xla/jax_mi300_conv.converted.trace.json.gz", "block_until_ready", "Record every device"),
         ("xplane/jax_mi300_legacy.xplane.pb.gz", "EnqueueExecution", "jax.jit"),
     ],
 )
@@ -53,3 +54,8 @@ def test_host_time_that_is_not_the_users_code_is_named_as_what_it_is(corpus, pat
     assert (named in top.title, advised in top.advice) == (True, True)
     assert (top.basis, top.location) == ("bound", None)
     assert top.gain * 100 <= int(re.search(r"takes (\d+)%", top.title)[1])
+
+
+def test_a_jax_trace_in_json_names_its_loader_as_an_xplane_does(corpus):
+    top = stallmap.diagnose(corpus / "xla" / "jax_cpu_2dev_generated.trace.json.gz")[0]
+    assert (top.cause, top.gain) == ("loader", pytest.approx(20 / 26.3, abs=0.01))

@@ -24,6 +24,7 @@ from stallmap.readers.kineto.processes import Process, split
 from stallmap.readers.kineto.scan import Scan, line_at
 from stallmap.readers.timeline import build_timeline
 from stallmap.readers.timeline.events import NONE, Mask, Numbers
+from stallmap.readers.timeline.xla_waits import with_waits
 from stallmap.readers.work.peaks import Gpu, Peaks, peaks_of
 from stallmap.readers.work.table import small_grid_table
 
@@ -68,6 +69,9 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
     del events, signature  # they would add to the peak of memory
     for process, own in parts:
         reading = _reading(source, scan, options, own, process)
+        if places.is_xla:
+            spans = with_waits(reading.tables["spans"])
+            reading = replace(reading, tables={**reading.tables, "spans": spans})
         facts = _Facts(
             producer="xla" if places.is_xla else "pytorch",
             events=details.phases.total(),

@@ -11,10 +11,10 @@ from stallmap.io.source import Source
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
 from stallmap.model.tables import conform
-from stallmap.model.tables.spans import SCHEMA
 from stallmap.model.units import counted
 from stallmap.readers.base import Context
 from stallmap.readers.timeline import build_timeline
+from stallmap.readers.timeline.xla_waits import with_waits
 from stallmap.readers.work.peaks import Gpu, PeakFacts, peaks_of
 from stallmap.readers.work.table import small_grid_table
 from stallmap.readers.xplane import events as xla
@@ -26,16 +26,6 @@ from stallmap.readers.xplane.programs import Programs
 
 _WALL_CLOCK_NS = 10**17
 """A time beyond this counts from 1970 already."""
-# JAX has no loader of its own, so a wait for data shows as a label or as an iterator's frame.
-_INPUT = (
-    r"(?i)^(?:(?:load|next|get|fetch|read)[ _-]?(?:next[ _-]?)?(?:batch|data)"
-    r"|data[ _-]?(?:load|fetch|iter|wait)\w*|input[ _-]?pipeline)$"
-    r"|^\$(?:data_?loader|iterator_ops|dataset_ops|(?:iterable_)?dataset)\.py:\d+ __next__$"
-)
-# The semaphore limits the programs that may be pending on a device.
-_SYNC = (
-    r"block_until_ready$|Block(?:Host)?UntilReady|^np\.asarray\(jax\.Array\)$|^Acquire semaphore$"
-)
 _TIMELINE = ("name", "category", "lane", "device", "start_ns", "duration_ns", "correlation")
 
 
@@ -91,7 +81,7 @@ def convert(source: Source, context: Context) -> Reading:
     given = events.select(*_TIMELINE, pl.col("^bytes$"), step_num="@step_num")
     options = _with_collectives(context.options, ran)
     timeline = build_timeline(given, options, messages=operations.messages(ran))
-    spans = _with_waits(timeline.tables["spans"])
+    spans = with_waits(timeline.tables["spans"])
     span_of = np.full(events.height, -1)
     span_of[timeline.event_of_span] = np.arange(spans.height)
     ran = ran.with_columns(span_id=span_of[ran["event"].to_numpy()]).filter(pl.col("span_id") >= 0)
@@ -144,15 +134,6 @@ def _with_collectives(options: ReadOptions, ran: pl.DataFrame) -> ReadOptions:
     names = ran.drop_nulls(["collective", "device"])["name"].unique()
     patterns = [options.comm_pattern, *(f"^{re.escape(name)}$" for name in names)]
     return replace(options, comm_pattern="|".join(filter(None, patterns)) or None)
-
-
-def _with_waits(spans: pl.DataFrame) -> pl.DataFrame:
-    names = spans["name"].unique().cast(pl.String)
-    kind, ranges = pl.col("kind"), pl.col("device").is_null() & (pl.col("kind") == "host")
-    for wait, pattern in (("input", _INPUT), ("sync", _SYNC)):
-        named = pl.col("name").is_in(names.filter(names.str.contains(pattern)).implode())
-        kind = pl.when(ranges & named).then(pl.lit(wait, SCHEMA["kind"])).otherwise(kind)
-    return spans.with_columns(kind=kind)
 
 
 def _blocks(events: pl.DataFrame, span_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
