@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 import stallmap
@@ -43,6 +44,21 @@ def test_an_uneven_leading_change_is_shown_step_by_step(cli, corpus):
     said = " ".join(cli("compare", pair / "before", pair / "after").out.split())
     assert "every step before has 25.90 ms to 72.97 ms of it" in said
     assert "102.2% likely" in said
+
+
+def test_a_rank_that_waits_outside_any_operator_does_not_lead(fixtures):
+    sides = (fixtures / "faults" / f"2-ddp-{name}" for name in ("healthy", "straggler"))
+    changes = stallmap.compare(*sides).changes
+    assert (changes["kind"][0], changes["rank"][0]) == ("operator", 1)
+    assert 0 not in changes.filter(pl.col("share") > 0.1)["rank"]
+
+
+def test_a_part_agrees_with_the_split_in_a_job_with_collectives(fixtures):
+    sides = (fixtures / "faults" / f"2-ddp-{name}" for name in ("healthy", "input"))
+    result = stallmap.compare(*sides)
+    loader = result.changes.row(0, named=True)
+    assert loader["after_ns"] == pytest.approx(result.to_dict()["after"]["input_wait_ns"], rel=0.01)
+    assert loader["share"] == pytest.approx(1, abs=0.05)
 
 
 def test_new_and_vanished_work_is_named(before, write_trace):

@@ -316,6 +316,7 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
         Column("evidence", "Evidence"),
     ]
     note = f"Changes that stand out come first: {listed:,} of {rows.height:,}."
+    note *= listed < rows.height
     if rows["significant"].count():
         note += " A clear one is beyond its noise, allowing for that many tests."
         note += " A likely one is so only when tested alone." * ("likely" in rows["evidence"])
@@ -325,7 +326,7 @@ def _tables(outcome: Outcome) -> Iterator[Block]:
             "changes need not add up. Self time leaves out what a span encloses. Ranks are "
             "averaged."
         )
-    yield Table("Changes", rows, columns, note, terminal_rows=min(listed, _MOST_PRINTED))
+    yield Table("Changes", rows, columns, note.strip(), terminal_rows=min(listed, _MOST_PRINTED))
     unmatched = rows.filter("listed", pl.col("status").is_in(["new", "vanished"]))
     if unmatched.height and listed > _MOST_PRINTED:
         plain = [

@@ -10,8 +10,9 @@ from stallmap.model.measure import Series, as_parts
 from stallmap.model.profile import Profile
 from stallmap.model.trace import Reduced, Trace, reducer
 from stallmap.timeline import breakdown
+from stallmap.timeline.intervals import Times
 from stallmap.timeline.run import RunTimeline, run_timeline
-from stallmap.timeline.span_arrays import NONE, SpanArrays
+from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays
 from stallmap.timeline.steps import step_times
 
 UNLABELLED = "(host time outside any operator)"
@@ -73,7 +74,7 @@ def total_by_step(trace: Trace) -> Reduced:
             span_id=pl.when(pl.col("kind") == "comm").then("id"),
             on_device=pl.col("device").is_not_null(),
             is_step=pl.Series(spans.is_step),
-            time_ns=pl.Series(spans.self_time(nesting)),
+            time_ns=pl.Series(_own_time(spans, nesting)),
         )
         .lazy()
         .filter(pl.Series(spans.is_work | (nesting & ~in_loader)), pl.col("step").is_not_null())
@@ -90,6 +91,17 @@ def total_by_step(trace: Trace) -> Reduced:
         name=_name().cast(pl.Categorical),
     )
     return {"parts": parts.collect()}
+
+
+def _own_time(spans: SpanArrays, nesting: Mask) -> Times:
+    """A step's self time leaves out its waits for collectives that run on another thread."""
+    time = spans.self_time(nesting)
+    beside = nesting & spans.of_kind("comm") & spans.frame["depth"].eq_missing(0).to_numpy()
+    if beside.any():
+        waiting = spans.union(beside) - spans.union(nesting & ~beside & ~spans.is_step)
+        steps = np.flatnonzero(spans.is_step & nesting)
+        time[steps] -= waiting.within(spans.start[steps], spans.end[steps]).clip(max=time[steps])
+    return time
 
 
 def _name() -> pl.Expr:
@@ -112,7 +124,8 @@ def step_series(name: str, run: Profile) -> list[Series]:
     parts, timeline = run.reduce(total_by_step)["parts"].drop("run"), run.memo(run_timeline)
     if timeline is not None:
         parts = _with_input_wait(_with_waiting_apart(parts, timeline.calls), run)
-    ranks = parts.group_by("step").agg(ranks=pl.col("rank").n_unique())
+    # Collectives are summed over the ranks, and have none of their own.
+    ranks = parts.group_by("step").agg(ranks=pl.col("rank").drop_nulls().n_unique().clip(1))
     positions = times.steps.select("step", position=pl.int_range(pl.len())).join(ranks, on="step")
     shares = parts.join(positions, on="step").with_columns(
         pl.col("time_ns", "calls") / pl.col("ranks")
