@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import stallmap
+from stallmap.model.finding import Finding
 from stallmap.report.blocks import Axis, Chart, Heatmap, Section, Series
 from stallmap.topics.fixes import section as fixes
 from stallmap.topics.fixes.analysis.outcome import TriedFix
@@ -54,12 +55,25 @@ def test_long_labels_do_not_cover_each_other_on_a_phone(open_page):
     assert all(below[0] >= above[1] for above, below in pairwise(edges))
 
 
+def test_a_line_of_one_point_is_never_left_unseen(open_page):
+    lone = [Series(name, [5], [height], "line") for name, height in (("read", 1), ("sent", 2))]
+    beside = [lone[0], Series("long", [1, 9], [1, 2], "line")]
+    charts = [Chart("Disk", series, Axis("second"), Axis("load")) for series in (lone, beside)]
+    page = open_page([Section("a", "A", charts)])
+    assert "read (second 5, load 1); sent (second 5, load 2)" in page.inner_text("section")
+    assert (
+        page.locator(".js-plotly-plot").count() == page.locator(".scatterlayer .point").count() == 1
+    )
+
+
 def test_measured_gains_are_drawn_with_their_intervals(open_page):
     same = TriedFix(
         name="same", cause="", code="", status="same", gain=0, gain_low=-0.05, gain_high=0.15
     )
+    predicted = Finding(kind="input", title="", run=None, basis="bound", evidence=(), advice="")
     faster = replace(same, name="faster", status="faster", gain=0.3, gain_low=0.2, gain_high=0.35)
-    page = open_page([fixes.measured(replace(same, gain=None), [faster, same], "")])
+    page = open_page([fixes.measured(replace(same, gain=None), [faster, same], "")], [predicted])
+    assert page.locator("#try").bounding_box()["y"] < page.locator("#findings").bounding_box()["y"]
     bar = page.locator(".barlayer .point path").first.evaluate("bar => bar.getBBox().width")
     whiskers = page.locator(".xerror").evaluate_all("all => all.map(own => own.getBBox().width)")
     assert [0.3 * width / bar for width in whiskers] == pytest.approx([0.15, 0.2], abs=0.005)

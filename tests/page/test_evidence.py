@@ -82,6 +82,19 @@ def test_a_finding_without_a_gain_still_has_its_row(fixtures):
     assert (finding.gain, row["cause"]) == (None, "host_code")
 
 
+@pytest.mark.corpus
+def test_slow_launches_lead_to_the_call_that_launches(corpus):
+    *_, row = evidence(corpus / "nsys" / "deepdive_stats.txt", "launch")
+    assert row["name"] == "cudaLaunchKernel"
+
+
+def test_every_replayed_cause_has_a_row_to_link_to(fixtures):
+    report = stallmap.build_report(fixtures / "kineto" / "ddp_2ranks")
+    (section,) = (own for own in report.sections if own.key == "replay")
+    causes = next(block for block in section.blocks if isinstance(block, Table)).frame["cause"]
+    assert {"launch", "slow_rank"} <= set(causes)
+
+
 def test_a_sampled_function_leads_to_its_line_with_about_its_time():
     finding, _, row = evidence(demo_path() / "recording", "host_code")
     assert (row["place"], row["function"]) == ("train.py:29", "log_metrics")

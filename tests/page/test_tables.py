@@ -95,9 +95,7 @@ def test_a_swipe_over_a_chart_scrolls_and_one_point_is_no_chart(open_page, touch
     phone = {"viewport": {"width": 390, "height": 600}, "has_touch": True, "is_mobile": True}
     page = open_page([Section("a", "A", blocks)], **phone)
     assert page.locator(".js-plotly-plot").count() == 1
-    assert (
-        page.get_by_text("Lone.").inner_text() == "Lone. There is only time, bar 0: 1.50 µs (time)."
-    )
+    assert page.get_by_text("Lone, too little for a chart: time, bar 0 (time 1.50 µs).").count()
     assert page.locator(".modebar-btn:visible").count() == 0
     box = page.locator(".js-plotly-plot").bounding_box()
     for step in range(12):
@@ -158,7 +156,7 @@ def test_the_ranking_leads_with_the_findings_next_and_one_row_a_strategy(fixture
 
 
 def test_a_comparison_splits_the_step_and_names_self_time(cli, fixtures):
-    sides = (fixtures / "faults" / name for name in ("2-ddp-healthy", "2-ddp-input"))
+    sides = (fixtures / "faults" / name for name in ("2-ddp-healthy", "2-ddp-straggler"))
     lines = cli("compare", *sides).out.splitlines()
     assert any(line.startswith("Waiting for input") for line in lines)
     assert any("self time" in line for line in lines)

@@ -193,6 +193,14 @@ def test_a_streams_waits_lie_beside_its_kernels():
     assert lanes.select("lane", "waits").rows() == [("stream 7", False), ("stream 7", True)]
 
 
+def test_side_threads_lie_below_the_devices():
+    rank = Rank().steps(0, 1000).kernel("gemm", 100, 500, call=(1, 2))
+    for number in range(3):
+        rank._add("aten::copy_", "cpu_op", f"thread {9 - number}", None, 0, 900 - number)
+    lanes = lanes_of(profile_of(rank).ranks[0].load())
+    assert lanes["lane"].to_list()[1:] == ["thread 9", "stream 7", "thread 8", "thread 7"]
+
+
 def test_a_logs_bars_are_named_and_coloured_by_operation(fixtures):
     labels = view_of(stallmap.load(fixtures / "aicb" / "timed_log.csv"))["labels"]
     coloured = [(name, colour) for name, _, _, colour in labels if colour]

@@ -175,6 +175,8 @@ class Section:
     blocks: Sequence[Block] = field(default_factory=tuple)
     run: str | None = None
     """Set where the section covers one run."""
+    leads: bool = False
+    """It bears out the verdict, so a page shows it before the findings."""
 
     def _repr_html_(self) -> str:
         """Blocks know no renderer, so the notebook's is looked up when one asks."""

@@ -24,6 +24,7 @@ _STYLES: dict[str, Figure] = {
     "dashed": {"mode": "lines", "line": {"dash": "dash", "width": 1.5}},
     "cross": {"mode": "markers", "marker": {"symbol": "x"}},
 }
+_LINES = ("line", "line+points", "step", "area", "dashed")
 _HEAT = [[0, "rgba(110, 160, 225, 0.22)"], [0.5, "#f0b45c"], [1, "#c8372f"]]
 _LEAST_RANGE = 0.15
 """Of the largest value. Stretched over the whole scale, noise would look like an outlier."""
@@ -53,37 +54,38 @@ def chart_figure(chart: Chart, palette: Palette) -> Figure:
     return {"data": traces, "layout": layout}
 
 
-def readings(figure: Chart | Heatmap, most: int) -> list[str]:
-    """Its first points, each as a sentence."""
+def in_words(figure: Chart | Heatmap) -> str | None:
+    """What stands for a figure of one point, or of lines that have one each. None for any other."""
+    most = 1
     if isinstance(figure, Heatmap):
         found = (
-            _sentence(
-                figure.title,
-                [f"{figure.y_label} {row}".strip(), f"{figure.x_label} {column}".strip()],
-                [(figure.z, value)],
-            )
+            _point([f"{figure.y_label} {row}", f"{figure.x_label} {column}"], [(figure.z, value)])
             for row, values in zip(figure.rows, figure.values, strict=True)
             for column, value in zip(figure.columns, values, strict=True)
             if value is not None
         )
     else:
+        if all(own.style in _LINES and len(own.x) <= 1 for own in figure.series):
+            most = len(figure.series)
         found = (
-            _sentence(figure.title, [series.name], [(figure.x, x), (figure.y, y)])
+            _point([series.name], [(figure.x, x), (figure.y, y)])
             for series in figure.series
             for x, y in zip(series.x, series.y, strict=True)
             if x is not None and y is not None
         )
-    return list(islice(found, most))
+    if len(points := list(islice(found, most + 1))) > most:
+        return None
+    return f"{figure.title}, too little for a chart: {'; '.join(points)}." if points else ""
 
 
-def _sentence(title: str, names: list[str], values: list[tuple[Axis, object]]) -> str:
-    names = [*names, *(str(value) for axis, value in values if axis.unit == "text")]
-    measures = ", ".join(
-        f"{units.show(value, axis.unit)}" + f" ({axis.label.lower()})" * bool(axis.label)
+def _point(names: list[str], values: list[tuple[Axis, object]]) -> str:
+    names = [*map(str.strip, names), *(str(value) for axis, value in values if axis.unit == "text")]
+    measures = (
+        f"{axis.label.lower()} {units.show(value, axis.unit)}".strip()
         for axis, value in values
         if axis.unit != "text"
     )
-    return f"{title}. There is only {', '.join(dict.fromkeys(names))}: {measures}."
+    return f"{', '.join(dict.fromkeys(names))} ({', '.join(measures)})"
 
 
 def heatmap_figure(heatmap: Heatmap) -> Figure:
@@ -121,7 +123,8 @@ def heatmap_figure(heatmap: Heatmap) -> Figure:
 def _trace(chart: Chart, series: Series, x: ScaledAxis, y: ScaledAxis, palette: Palette) -> Figure:
     xs, ys = _list(series.x), _list(series.y)
     colour = palette.colours[series.colour or series.name]
-    style = _STYLES[series.style]
+    # A line through one point would not be seen.
+    style = _STYLES["points" if series.style in ("line", "step") and len(xs) == 1 else series.style]
     more = [""] * len(xs) if series.hover is None else _list(series.hover)
     trace: Figure = style | {
         "x": x.place(xs),

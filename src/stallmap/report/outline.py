@@ -20,7 +20,7 @@ from stallmap.report.blocks import (
     Widget,
 )
 from stallmap.report.columns import filled
-from stallmap.report.figures import readings
+from stallmap.report.figures import in_words
 
 LEADING = 4
 """A section's figures after this many are folded, unless a finding links to them."""
@@ -146,8 +146,8 @@ def _row_in(block: Block, words: str) -> int | None:
 def _worth_showing(blocks: Sequence[Block]) -> Iterator[Block]:
     """An empty figure or column is left out, and a chart of one point becomes a line of text."""
     for block in blocks:
-        if isinstance(block, Chart | Heatmap) and len(points := readings(block, 2)) < 2:
-            yield from map(Text, points)
+        if isinstance(block, Chart | Heatmap) and (words := in_words(block)) is not None:
+            yield from [Text(words, "note")] * bool(words)
         elif not isinstance(block, Table):
             yield block
         elif columns := filled(block.frame, block.columns):

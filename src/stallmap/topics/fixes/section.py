@@ -92,12 +92,12 @@ def measured(baseline: TriedFix, fixes: Sequence[TriedFix], method: str) -> Sect
     ]
     if len(timed := [tried for tried in fixes if tried.gain is not None]) > 1:
         blocks.append(_chart(timed))
-    return Section("try", "Measured fixes", blocks)
+    return Section("try", "Measured fixes", blocks, leads=True)
 
 
 def to_paste(winners: Sequence[TriedFix]) -> list[Section]:
     lines = [Text(tried.code, "code") for tried in winners]
-    return [Section("paste", "Lines to paste", lines)] if lines else []
+    return [Section("paste", "Lines to paste", lines, leads=True)] if lines else []
 
 
 def _gain(tried: TriedFix) -> str:

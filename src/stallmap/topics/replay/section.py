@@ -116,7 +116,7 @@ def _what_ifs(found: Replay) -> Iterator[Table]:
     rows = [
         {
             "change": tried.label,
-            "cause": tried.cause.name,
+            "cause": tried.cause.name or tried.cause.kind,
             "alone": max(tried.alone, 0.0),
             "step_ns": step * (1 - max(tried.alone, 0.0)),
             "verdict": _verdict(tried),

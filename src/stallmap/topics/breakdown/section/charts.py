@@ -88,7 +88,7 @@ def idle_causes(summary: Summary) -> Iterator[Chart]:
             note="Kernels that were launched and had not begun are not charged to the host."
             if times["queued"]
             else "",
-            evidence_for=("replay/input", "replay/launch", "replay/sync"),
+            evidence_for=("replay/input", "replay/launch"),
         )
 
 
@@ -104,7 +104,9 @@ def maps(summary: Summary, timeline: RunTimeline) -> Iterator[Heatmap]:
     merged = len(order) < summary.processors.height or len(columns) < summary.steps
     # A rank that waits has a long step, so step time would be reddest for those not at fault.
     # In a pipeline, a stage that waits is also late for the next, and would look guilty.
-    if rows["caused_ns"].sum() and len(set(timeline.steps.stages)) == 1:
+    if len(set(timeline.steps.stages)) > 1:
+        figure, title, hint = "compute_ns", "Compute", "The highest sets the pipeline's pace. "
+    elif rows["caused_ns"].sum():
         hint = "How long the others waited, on average, in the collectives that it reached last. "
         figure, title = "caused_ns", "Waiting caused"
     elif summary.mean["comm_exposed_ns"]:

@@ -38,12 +38,8 @@ def _section(run: Profile) -> Section:
         Stats([*_volume_stats(result), *(_step_stats(times) if times else ())]),
         *_notes(result, own_steps),
         tables.by_operation(result),
-        charts.shares(result),
-        charts.size_distribution(result),
-        charts.sizes(result, "op", "operation"),
-        charts.sizes(result, "group_name", "group"),
-        charts.bandwidth(result),
-        charts.time_against_size(result),
+        *([charts.shares(result)] if result.by_operation["op"].n_unique() > 1 else ()),
+        *_against_size(result),
         *charts.balance(result),
         tables.by_size(result),
         tables.fits(result),
@@ -57,6 +53,16 @@ def _section(run: Profile) -> Section:
         *tables.disagreements(result),
     ]
     return Section("comms", "Communication", blocks)
+
+
+def _against_size(result: Communication) -> Iterator[Block]:
+    """Where all messages are alike, the table by size says it in one row."""
+    if result.by_size.height > 1:
+        yield charts.size_distribution(result)
+        yield charts.sizes(result, "op", "operation")
+        yield charts.sizes(result, "group_name", "group")
+        yield charts.bandwidth(result)
+        yield charts.time_against_size(result)
 
 
 def _volume_stats(result: Communication) -> Iterator[Stat]:

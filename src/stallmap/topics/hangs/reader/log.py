@@ -123,7 +123,8 @@ def _row(event: str, line: str, found: re.Match[str]) -> dict[str, Any]:
         else:
             row[key] = None if text.startswith("-") else int(text)
     rank = rank_in(before)
-    row.setdefault("text", shorten(line[found.start() :].strip(), 300))
+    start = max((group.end() for group in _GROUP.finditer(before)), default=found.start())
+    row.setdefault("text", shorten(line[start:].strip(), 300))
     if rank is None and row.get("group_name", "0") == "0":  # old releases print no global rank
         rank = row.get("group_rank")
     return row | {"rank": rank}

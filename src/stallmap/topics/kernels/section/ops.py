@@ -164,12 +164,11 @@ def _table(kind: str, rows: pl.DataFrame) -> Table:
     if rows["label"].str.contains(r" #[0-9a-f]{4,}$").any():
         said.append("A tag after # comes from the whole name, so it is the same on every page.")
     columns = [Column("label", "Name", whole="name"), *(c for c in _COLUMNS if c.key not in unused)]
-    claims = {"device": ("kernel",), "api": ("gpu/launch", "gpu/sync")}.get(kind, ())
+    title, note = _KINDS[kind].title, " ".join(said)
+    if kind != "api":
+        return Table(title, rows, columns, note, evidence_for=("kernel",) * (kind == "device"))
+    launches = pl.col("name").str.contains("Launch")
+    rows = rows.with_columns(cause=pl.when(launches).then(pl.lit("launch")).otherwise("category"))
     return Table(
-        _KINDS[kind].title,
-        rows,
-        columns,
-        " ".join(said),
-        evidence_for=claims,
-        cause_key="category" if kind == "api" else None,
+        title, rows, columns, note, evidence_for=("gpu/launch", "gpu/sync"), cause_key="cause"
     )

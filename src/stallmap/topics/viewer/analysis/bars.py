@@ -18,6 +18,8 @@ STACK = "Python of "
 """Begins the name of the lane of a thread's frames."""
 SAMPLED = "Sampled "
 """Begins the name of the lane of a thread's samples."""
+_THREADS_ABOVE = 2
+"""Forward and backward. Further threads come last, or they would push the devices out of sight."""
 _WHOLE = 0.9
 _WAITS = pl.col("device").is_not_null() & pl.col("kind").eq_missing("sync")
 """A stream's waits cover the kernels that they wait for, so they get a lane beside them."""
@@ -68,6 +70,10 @@ def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:
     sampled = pl.when(name.str.starts_with(SAMPLED)).then(name)
     busy = pl.col("busy_ns").filter(~pl.col("waits")).sum().over("device", "lane")
     kept = kept.head(MOST_LANES).sort("device", sampled, -busy, name, "waits")
+    thread = pl.col("device").is_null() & sampled.is_null() & ~name.str.starts_with(STACK)
+    kept = kept.sort(
+        (thread & (thread.cum_sum() > _THREADS_ABOVE)).fill_null(False), maintain_order=True
+    )
     return kept.with_columns(row=pl.col("levels").cum_sum() - pl.col("levels"))
 
 

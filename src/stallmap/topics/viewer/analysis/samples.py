@@ -52,7 +52,7 @@ def sampled_spans(
     samples = _timed(run).filter(pl.col("rank").eq_missing(rank))
     if samples.is_empty() or spans.is_empty():
         return spans, {}
-    first = spans.select(pl.max("id")).item() + 1
+    first = (spans.select(pl.max("id")).item() or 0) + 1
     rows: list[dict[str, Any]] = []
     facts = {}
     for thread in samples.sort("worker", "time_ns").partition_by("worker")[: 1 + _MOST_WORKERS]:
