@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from stallmap.cli.inputs import Json, Loader
+from stallmap.cli.libraries import import_libraries
 from stallmap.cli.output import print_written
 from stallmap.cli.report import Html, show_report
 from stallmap.model.errors import UsageError
@@ -22,6 +23,7 @@ def command(output: Html = None, as_json: Json = False, copy: Copy = None) -> No
 
     Example: stallmap demo -o demo.html
     """
+    import_libraries()
     from stallmap.api.reporting import demo_path
     from stallmap.report.terminal import print_line
 

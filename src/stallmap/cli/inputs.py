@@ -1,15 +1,14 @@
 """The arguments and options that every command which reads profiles shares."""
 
 import functools
-import importlib
 import inspect
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from stallmap.cli.libraries import import_libraries
 from stallmap.model.options import Limits, ReadOptions
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class Loader:
 
     def load(self, paths: Sequence[str], meanwhile: Iterable[object] = ()) -> "Profile":
         """`meanwhile` is advanced by one at each sign of progress, while workers go on reading."""
-        _import_numpy_without_threads()
+        import_libraries()
         from stallmap.api.loading import load
         from stallmap.report.progress import progress_bar
 
@@ -94,16 +93,6 @@ class Loader:
                 cache=not self.no_cache,
                 progress=progress,
             )
-
-
-def _import_numpy_without_threads() -> None:
-    """OpenBLAS starts a thread a core, which spin while our own workers need the cores."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        try:
-            importlib.import_module("numpy")
-        finally:
-            del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def reads_profiles(command: Callable[..., None]) -> Callable[..., None]:

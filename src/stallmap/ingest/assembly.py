@@ -1,19 +1,21 @@
 """Join readings into a profile."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, groupby
 
 import polars as pl
 
 from stallmap.ingest.runs import group_runs, run_names
 from stallmap.io.scratch import Scratch
 from stallmap.model import tables
-from stallmap.model.columns import beside
+from stallmap.model.columns import repeated_rows
 from stallmap.model.errors import InputError
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.model.reading import Reading, SkippedFile, SourceSummary
+from stallmap.model.stacks import runs_of
 
 
 def assemble(
@@ -49,31 +51,41 @@ def assemble(
     )
 
 
-def _facts(reading: Reading) -> pl.DataFrame:
-    known = {name: str(value) for name, value in reading.facts.items() if value is not None}
-    columns = {"rank": [reading.rank] * len(known), "name": [*known], "value": [*known.values()]}
-    own = pl.DataFrame(columns, schema=tables.SCHEMAS["facts"])
-    if "facts" not in reading.tables:
-        return own
-    return pl.concat([tables.conform("facts", reading.tables["facts"]), own], how="diagonal")
+def _facts(readings: Sequence[Reading]) -> Iterator[tuple[pl.DataFrame, list[int]]]:
+    """As `runs_of` gives them. A reading's own table comes before its `facts`."""
+    for has_table, alike in groupby(readings, lambda own: "facts" in own.tables and id(own)):
+        run = list(alike)
+        known = [
+            [(own.rank, name, str(value)) for name, value in own.facts.items() if value is not None]
+            for own in run
+        ]
+        frame = pl.DataFrame([*chain(*known)], tables.SCHEMAS["facts"], orient="row")
+        if has_table:
+            frame = pl.concat(
+                [tables.conform("facts", run[0].tables["facts"]), frame], how="diagonal"
+            )
+        yield frame, [frame.height] if has_table else [*map(len, known)]
 
 
 def _joined(table: str, named: Sequence[tuple[str, Reading]]) -> pl.DataFrame | None:
     """The rows of all readings, with their `run` and `source`. None without any."""
-    frames, origins = [], []
-    for run, reading in named:
-        frame = _facts(reading) if table == "facts" else reading.tables.get(table)
-        if frame is not None and frame.height:
-            frames.append(_conformed(table, frame))
-            origins.append((run, reading.source))
+    if table == "facts":
+        runs = list(_facts([reading for _, reading in named]))
+    else:
+        named = [(run, reading) for run, reading in named if len(reading.tables.get(table, ()))]
+        sets = [reading.tables for _, reading in named]
+        if table == "timings":
+            sets = [{table: tables.timings.pack(own[table])} for own in sets]
+        runs = list(runs_of(sets, table))
+    counts = [rows for _, own in runs for rows in own]
+    frames = [f if table == "timings" else tables.conform(table, f) for f, _ in runs if f.height]
     if not frames:
         return None
     rows = pl.concat(frames, how="diagonal", rechunk=len(frames) > 1)
-    runs, sources = beside(frames, pl.DataFrame(origins, tables.ORIGIN, orient="row"))
+    origins = [(run, reading.source) for run, reading in named]
+    origin = repeated_rows(pl.DataFrame(origins, tables.ORIGIN, orient="row"), counts)
     if "source" in rows.columns:
-        sources = rows["source"].cast(pl.String).fill_null(sources)
-    return pl.DataFrame([runs, sources, *rows.drop(tables.ORIGIN, strict=False)])
-
-
-def _conformed(table: str, frame: pl.DataFrame) -> pl.DataFrame:
-    return tables.timings.pack(frame) if table == "timings" else tables.conform(table, frame)
+        origin = origin.with_columns(
+            source=rows["source"].cast(pl.String).fill_null(origin["source"])
+        )
+    return origin.hstack(rows.drop(tables.ORIGIN, strict=False))

@@ -1,37 +1,14 @@
-"""The small tables of many ranks, kept as slices of a few big ones.
+"""The tables of files that were read together, in less memory."""
 
-A frame takes some kilobytes however few its rows, and a rank has about twenty of them.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
-
-import polars as pl
+from collections.abc import Sequence
+from dataclasses import replace
 
 from stallmap.ingest.parsing import Parsed
-from stallmap.model.trace import Reduced
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Slices(Mapping[str, pl.DataFrame]):
-    stacks: dict[str, tuple[pl.DataFrame, list[int]]]
-    """For each name, the frames one under the other, and the rows at which they begin and end."""
-    place: int
-
-    def __getitem__(self, name: str) -> pl.DataFrame:
-        stack, edges = self.stacks[name]
-        return stack.slice(edges[self.place], edges[self.place + 1] - edges[self.place])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.stacks)
-
-    def __len__(self) -> int:
-        return len(self.stacks)
+from stallmap.model.stacks import Stacks, Tables
 
 
 def packed(files: Sequence[Parsed | None]) -> list[Parsed | None]:
-    """The same files, with the tables and reductions of their traces in less memory."""
+    """The same files, whose traces now share their frames."""
     traces = [reading for file in files if file for reading in file.readings if reading.ranks]
     reductions = [
         (part.reduced, name)
@@ -49,7 +26,7 @@ def packed(files: Sequence[Parsed | None]) -> list[Parsed | None]:
     ]
 
 
-def _sliced(sets: Sequence[Reduced]) -> list[Reduced]:
+def _sliced(sets: Sequence[Tables]) -> list[Tables]:
     """Sets of tables with the same names and columns share their stacks."""
     alike: dict[object, list[int]] = {}
     for index, tables in enumerate(sets):
@@ -57,10 +34,7 @@ def _sliced(sets: Sequence[Reduced]) -> list[Reduced]:
         alike.setdefault(shape, []).append(index)
     found = list(sets)
     for members in (members for members in alike.values() if len(members) > 1):
-        stacks = {}
-        for name in sets[members[0]]:
-            frames = [sets[index][name] for index in members]
-            stacks[name] = pl.concat(frames, rechunk=True), [0, *accumulate(map(len, frames))]
+        stacks = Stacks([sets[index] for index in members])
         for place, index in enumerate(members):
-            found[index] = _Slices(stacks, place)
+            found[index] = stacks[place]
     return found

@@ -5,13 +5,13 @@ the rows. Code that runs for each of thousands of ranks uses these functions and
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 NONE = -1
 """Stands for null: no row, no step, no id."""
@@ -78,9 +78,14 @@ def rows_where(frame: pl.DataFrame, chosen: NDArray[np.bool_]) -> pl.DataFrame:
     return pl.DataFrame([column.filter(mask) for column in frame])
 
 
-def beside(frames: Sequence[pl.DataFrame], labels: pl.DataFrame) -> pl.DataFrame:
-    """Each row of `labels`, once for each row of the frame in its place."""
-    return rows_at(labels, np.repeat(np.arange(len(frames)), [frame.height for frame in frames]))
+def repeated_rows(frame: pl.DataFrame, counts: ArrayLike) -> pl.DataFrame:
+    """Each row so many times. A column with one value throughout takes no memory."""
+    rows = np.repeat(np.arange(frame.height), counts)
+    alike = [own for own in frame if own.n_unique() == 1]
+    varying = [name for name in frame.columns if name not in {own.name for own in alike}]
+    found = rows_at(frame, rows, *varying) if varying else frame_of(row=rows)
+    literals = (pl.lit(own[0], own.dtype).alias(own.name) for own in alike)
+    return found.with_columns(literals).select(frame.columns)
 
 
 @lru_cache(maxsize=1 << 13)

@@ -7,16 +7,18 @@ from html import escape
 from typing import Any, TypeVar, cast
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from stallmap.model import tables
-from stallmap.model.columns import beside
+from stallmap.model.columns import repeated_rows
 from stallmap.model.errors import UsageError
 from stallmap.model.notice import Notice
 from stallmap.model.reading import SkippedFile, SourceSummary
+from stallmap.model.stacks import Stacks
 from stallmap.model.tables.facts import Facts
 from stallmap.model.topic import named_parts
-from stallmap.model.trace import RankSpans, Reduced, Reducer, Trace
+from stallmap.model.trace import RankSpans, Reducer, Trace
 from stallmap.model.units import counted, listed
 
 T = TypeVar("T")
@@ -201,24 +203,29 @@ class Profile:
         if derive is None:
             return None
         rows: pl.DataFrame = self.memo(derive)
-        return rows.join(
-            self._owners(), on=("run", "rank"), nulls_equal=True, maintain_order="left"
+        keys = rows.select("run", "rank")
+        owners = keys.join(
+            self._owners(), keys.columns, "left", nulls_equal=True, maintain_order="left"
         )
+        return rows.with_columns(owners["source"])
 
     def _reduce(self, reducer: Reducer) -> dict[str, pl.DataFrame]:
-        owners = self._owners().drop("source")
         if not self.ranks:
             spans = tables.empty("spans").drop(*tables.ORIGIN)
             blank = Trace("", None, spans, tables.empty("steps"), tables.empty("collectives"))
-            results: list[Reduced] = [
-                {name: rows.clear() for name, rows in blank.reduce(reducer).items()}
-            ]
-        else:
-            results = [
-                part.reduced.get(reducer.name or "") or self.trace(part).reduce(reducer)
-                for part in self.ranks
-            ]
-        return {name: _stacked([result[name] for result in results], owners) for name in results[0]}
+            owners = self._owners().drop("source")
+            return {
+                name: _owned(rows.clear(), owners) for name, rows in blank.reduce(reducer).items()
+            }
+        key = reducer.name or ""
+        stacks = Stacks([p.reduced.get(key) or self.trace(p).reduce(reducer) for p in self.ranks])
+        for place, part in enumerate(self.ranks if key else ()):
+            part.reduced[key] = stacks[place]  # so that no row is held twice
+        owners = self._owners().drop("source")
+        return {
+            name: _owned(rows, repeated_rows(owners, np.diff(stacks.edges[name])))
+            for name, rows in stacks.frames.items()
+        }
 
     def _run_names(self) -> tuple[str, ...]:
         columns = (frame["run"].unique(maintain_order=True) for frame in self._stored.values())
@@ -271,7 +278,5 @@ def plain_text(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col(encoded).cast(pl.String))
 
 
-def _stacked(frames: Sequence[pl.DataFrame], owners: pl.DataFrame) -> pl.DataFrame:
-    """The frames one under the other, each with its row of `owners` in front."""
-    rows = pl.concat(frames, how="vertical_relaxed", rechunk=True)
-    return beside(frames, owners).hstack(rows.drop(owners.columns, strict=False))
+def _owned(rows: pl.DataFrame, owners: pl.DataFrame) -> pl.DataFrame:
+    return owners.hstack(rows.drop(owners.columns, strict=False))

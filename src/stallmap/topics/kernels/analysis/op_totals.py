@@ -49,6 +49,8 @@ def derived_ops(profile: Profile) -> pl.DataFrame:
     # A file that states its own totals beside its spans would otherwise be counted twice.
     stated = profile.stored("ops").select("run", "kind").unique()
     rows = profile.reduce(total_ops)["ops"].cast({"kind": pl.String})
+    if stated.is_empty():
+        return rows
     return rows.join(stated, on=("run", "kind"), how="anti", maintain_order="left")
 
 
