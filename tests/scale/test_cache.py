@@ -53,7 +53,7 @@ def test_other_content_options_or_code_miss(cache, job, trace, parses, monkeypat
 
 def test_damage_to_any_file_of_an_entry_rebuilds_it(cache, trace, parses):
     spans = stallmap.load(trace).spans
-    for name in ("index", "spans-0.arrows"):
+    for name in ("index", "spans-*"):
         (file,) = cache.glob(f"*/{name}")
         data = bytearray(file.read_bytes())
         data[len(data) // 2] ^= 1

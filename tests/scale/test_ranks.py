@@ -30,9 +30,7 @@ def test_workers_give_what_one_process_gives(job, in_workers):
 
 def test_a_report_loads_the_spans_of_a_few_ranks_only(job, in_workers, monkeypatch, tmp_path):
     profile, loaded, load = stallmap.load(job, jobs=2, cache=False), set(), saved_spans.load_frame
-    monkeypatch.setattr(
-        saved_spans, "load_frame", lambda *given: loaded.add(given[0]) or load(*given)
-    )
+    monkeypatch.setattr(saved_spans, "load_frame", lambda *given: loaded.add(given) or load(*given))
     report = stallmap.build_report(profile)
     report.write_html(tmp_path / "report.html")
     assert (report.findings[0].kind, report.findings[0].rank) == ("straggler", STRAGGLER)

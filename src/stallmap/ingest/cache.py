@@ -1,4 +1,4 @@
-"""Parsed files as entries of the cache: an index with the tables, and a file of spans a rank."""
+"""Parsed files as entries of the cache: an index with the tables, and a file with the spans."""
 
 import itertools
 from dataclasses import dataclass

@@ -1,6 +1,5 @@
 """What is done with one file, in whichever process it is sent to."""
 
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -74,9 +73,8 @@ class Intake:
         return Received(parsed, to_cache=worth and self.cache is None)
 
     def _spill(self, parsed: Parsed, origin: Origin) -> Parsed:
-        if self.spill_folder is not None:
+        if (folder := self.spill_folder) is not None:
             with suppress(OSError):
-                folder = tempfile.mkdtemp(dir=self.spill_folder)
                 return saved_spans.let_go(
                     parsed, origin, folder, saved_spans.save_spans(parsed, folder)
                 )

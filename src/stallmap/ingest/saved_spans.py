@@ -15,6 +15,8 @@ from stallmap.readers.base import Context
 
 class Saved(msgspec.Struct, frozen=True, array_like=True):
     name: str
+    start: int
+    size: int
     checksum: str
 
 
@@ -28,15 +30,18 @@ def decoded(data: bytes) -> pl.DataFrame:
 
 
 def save_frame(frame: pl.DataFrame, folder: str, name: str) -> Saved:
+    """At the end of the file. Thousands of files would take seconds to make and to remove."""
     data = encoded(frame)
-    with open(os.path.join(folder, name), "wb") as out:
+    with open(os.path.join(folder, name), "ab") as out:
+        start = out.tell()
         out.write(data)
-    return Saved(name, checksum(data))
+    return Saved(name, start, len(data), checksum(data))
 
 
 def checked_bytes(folder: str, saved: Saved) -> bytes:
     with open(os.path.join(folder, os.path.basename(saved.name)), "rb") as stream:
-        data = stream.read()
+        stream.seek(saved.start)
+        data = stream.read(saved.size)
     if checksum(data) != saved.checksum:
         raise DamagedError(saved.name)
     return data
@@ -90,10 +95,8 @@ class SavedSpans:
 
 
 def save_spans(parsed: Parsed, folder: str) -> list[Saved]:
-    return [
-        save_frame(part.load(), folder, f"spans-{index}.arrows")
-        for index, part in enumerate(parsed.ranks)
-    ]
+    """Each process has a file of its own."""
+    return [save_frame(part.load(), folder, f"spans-{os.getpid()}") for part in parsed.ranks]
 
 
 def let_go(

@@ -5,13 +5,13 @@ the rows. Code that runs for each of thousands of ranks uses these functions and
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 NONE = -1
 """Stands for null: no row, no step, no id."""
@@ -78,7 +78,7 @@ def rows_where(frame: pl.DataFrame, chosen: NDArray[np.bool_]) -> pl.DataFrame:
     return pl.DataFrame([column.filter(mask) for column in frame])
 
 
-def repeated_rows(frame: pl.DataFrame, counts: ArrayLike) -> pl.DataFrame:
+def repeated_rows(frame: pl.DataFrame, counts: Sequence[int] | NDArray[np.integer]) -> pl.DataFrame:
     """Each row so many times. A column with one value throughout takes no memory."""
     rows = np.repeat(np.arange(frame.height), counts)
     alike = [own for own in frame if own.n_unique() == 1]
