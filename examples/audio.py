@@ -2,6 +2,8 @@
 
 stallmap tune examples/audio.py FOLDER --build shards
 python examples/audio.py FOLDER shards
+
+`examples/audio.py:make_batched` masks a whole batch at once.
 """
 
 import functools
@@ -56,14 +58,31 @@ def random_mask(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return masked
 
 
-def make_pipeline(folder: str) -> Pipeline:
+def random_masks(clips: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """The same for a batch, which is this step's own to change."""
+    draws = rng.random((len(clips), 4)).tolist()
+    for features, (at, length, band, width) in zip(clips, draws, strict=True):
+        frame, band = int(at * len(features)), int(band * BANDS)
+        features[frame : frame + int(length * len(features) / 5)] = 0
+        features[:, band : band + int(width * BANDS / 5)] = 0
+    return clips
+
+
+def spectrograms(folder: str) -> Pipeline:
     return (
         Pipeline.from_files(folder, "*.wav")
         .step(Path.read_bytes, "read", deterministic=True)
         .step(decode, deterministic=True)
         .step(spectrogram, deterministic=True)
-        .step(random_mask)
     )
+
+
+def make_pipeline(folder: str) -> Pipeline:
+    return spectrograms(folder).step(random_mask)
+
+
+def make_batched(folder: str) -> Pipeline:
+    return spectrograms(folder).step(random_masks, batched=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
     python examples/text.py FOLDER shards
 
 Words are hashed into a fixed random table, so that no model is needed. To use a real tokeniser or
-embedding, name its files in the step's `depends_on`.
+embedding, name its files in the step's `depends_on`. `examples/text.py:make_batched` embeds a
+whole batch at once.
 """
 
 import functools
@@ -43,14 +44,21 @@ def embed(ids: np.ndarray) -> np.ndarray:
     return table().take(ids, axis=0)
 
 
-def make_pipeline(folder: str) -> Pipeline:
+def windows(folder: str) -> Pipeline:
     return (
         Pipeline.from_files(folder, "*.html", "*.htm", "*.txt")
         .step(Path.read_bytes, "read", deterministic=True)
         .step(extract, deterministic=True)
         .step(tokenise, deterministic=True)
-        .step(embed, deterministic=True)
     )
+
+
+def make_pipeline(folder: str) -> Pipeline:
+    return windows(folder).step(embed, deterministic=True)
+
+
+def make_batched(folder: str) -> Pipeline:
+    return windows(folder).step(embed, deterministic=True, batched=True)
 
 
 if __name__ == "__main__":
@@ -58,4 +66,4 @@ if __name__ == "__main__":
         sys.exit(f"usage: {sys.argv[0]} FOLDER [SHARDS]")
     pipeline = make_pipeline(sys.argv[1])
     with pipeline.loader(*sys.argv[2:], batch_size=32, shuffle="samples") as loader:
-        print(f"{sum(len(windows) for windows in loader):,} windows in one epoch")
+        print(f"{sum(len(batch) for batch in loader):,} windows in one epoch")

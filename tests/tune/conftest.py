@@ -24,3 +24,11 @@ def probe_in_process(monkeypatch):
         return [function(*arguments) for arguments in calls]
 
     monkeypatch.setattr("stallmap.tune.loading.pool.Pool.each", each)
+
+
+@pytest.fixture(scope="module")
+def without_race():
+    """Loading torch in the DataLoader's process would be most of a small search's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stallmap.tune.search.race.has_torch", lambda: False)
+        yield

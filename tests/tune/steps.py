@@ -80,3 +80,12 @@ def inflate(sample):
         **sample,
         "x": np.random.default_rng(sample["id"]).integers(16, size=2**17, dtype=np.uint8),
     }
+
+
+def mix_up(batch, rng):
+    share = rng.random()
+    return {"id": batch["id"], "x": share * batch["x"] + (1 - share) * batch["x"][::-1]}
+
+
+def with_process(batch):
+    return batch, os.getpid()

@@ -64,7 +64,7 @@ def test_batches_that_are_kept_are_never_overwritten(workers):
 
 
 def test_a_plain_loop_gets_its_batches_without_a_copy(pipeline):
-    assert not any(b["x"].flags.owndata for b in pipeline.loader(workers=0, batch_size=4))
+    assert not any(b["x"].flags.owndata for b in pipeline.loader(workers=1, batch_size=4))
 
 
 def test_each_epoch_has_its_own_order(pipeline):

@@ -30,7 +30,7 @@ numbers = Pipeline(range(int(sys.argv[1]))).step(Power(2), deterministic=True)
 
 
 @pytest.fixture(autouse=True)
-def _own_import_path(monkeypatch):
+def _own_import_path(monkeypatch, without_race):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
@@ -104,13 +104,22 @@ def write_text(folder, rng):
     return [(256, 128)] * 2
 
 
+def write_tokens(folder, rng):
+    (folder / "a.txt").write_text(" ".join(map(str, range(400))))
+    return [(2, 256)] * 2
+
+
 @pytest.mark.usefixtures("probe_in_process")
-@pytest.mark.parametrize("write", [write_images, write_audio, write_text])
+@pytest.mark.parametrize("write", [write_images, write_audio, write_text, write_tokens])
 def test_each_example_builds_and_loads(cli, tmp_path, write):
     shapes = write(tmp_path, np.random.default_rng(0))
     example = str(EXAMPLES / f"{write.__name__.removeprefix('write_')}.py")
     outcome = cli("tune", example, tmp_path, "--build", "shards", "--build-only", "--jobs", "1")
     assert "2 records" in outcome.out
     pipeline = pipeline_in_file(example, [str(tmp_path)])
-    assert [sample.shape for sample in pipeline.samples()] == shapes
+    assert [np.shape(sample) for sample in pipeline.samples()] == shapes
     assert epoch(pipeline, "shards") == epoch(pipeline)
+    if write is not write_images:
+        batched = pipeline_in_file(f"{example}:make_batched", [str(tmp_path)])
+        [[ours], [theirs]] = (each.loader(workers=0, shuffle=False) for each in (batched, pipeline))
+        assert [*map(np.shape, ours)] == [*map(np.shape, theirs)]

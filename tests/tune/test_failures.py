@@ -60,6 +60,15 @@ def test_the_error_names_step_and_sample_and_nothing_leaks(how, cause):
     assert shared_memory() == memory
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_batch_before_the_failure_arrives(workers, monkeypatch):
+    monkeypatch.setattr("stallmap.tune.loading.feed.TASK_NS", 1e12)
+    arrived = []
+    with pytest.raises(StepError, match="on sample 7"):
+        arrived.extend(failing("raise").loader(workers=workers, batch_size=1, shuffle=False))
+    assert ids(arrived) == list(range(7))
+
+
 def test_the_error_names_the_file_and_carries_the_traceback(tmp_path):
     (tmp_path / "a.txt").write_text("1")
     (tmp_path / "b.TXT").write_text("one")
@@ -118,7 +127,7 @@ def test_a_step_that_cannot_be_sent_is_explained():
 
 def test_a_sample_that_cannot_come_back_is_explained():
     with pytest.raises(StepError, match=r"step 'lock' .* cannot leave a worker"):
-        list(Pipeline([1]).step(lambda n: threading.Lock(), "lock").loader(workers=0))
+        list(Pipeline([1]).step(lambda n: threading.Lock(), "lock").loader(workers=1))
 
 
 @pytest.mark.parametrize(

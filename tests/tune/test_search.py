@@ -10,7 +10,10 @@ import pytest
 import stallmap
 from stallmap import Pipeline, StepError, UsageError, tune_pipeline
 from stallmap.tune.search import page_cache
+from stallmap.tune.search.grid import Storage, Strategy
 from stallmap.tune.search.lab import scratch_folder
+from stallmap.tune.search.prediction import Pass
+from stallmap.tune.search.shortlist import finalists
 from tests.tune import steps
 from tests.tune.values import epoch
 
@@ -18,7 +21,7 @@ BRIEF = {"repeats": 1, "workers": 0, "batch_size": 4}
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _brief_trials():
+def _brief_trials(without_race):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stallmap.tune.search.lab.SHORTEST_TRIAL_NS", 1)
         patch.setattr("stallmap.tune.search.run.usable_cores", lambda: 2)
@@ -95,6 +98,22 @@ def test_data_beyond_memory_is_judged_by_cold_runs(monkeypatch):
     caches = dict(result.predictions.select("strategy", "cache").rows())
     assert caches == {"2-burn": "warm", "4-inflate": "cold"}
     assert any("will not stay in memory" in text for text in result.warnings)
+
+
+def test_batched_steps_are_measured_and_never_stored():
+    pipeline = Pipeline(range(16)).step(steps.expand, deterministic=True)
+    slow = pipeline.step(partial(steps.burn, seconds=0.02), deterministic=True, batched=True)
+    result = tune_pipeline(slow, compression="none", **BRIEF)
+    assert result.steps["storable"].to_list() == [False, True, False]
+    assert result.steps["cpu_ns"][2] == pytest.approx(0.02e9 / 4, rel=0.2)
+    assert result.predictions["measured_sps"].max() <= 4 / 0.02
+
+
+def test_only_close_leaders_are_run_again():
+    leaders = [Strategy(Storage(split), 0, "warm") for split in range(3)]
+    for times, again in (((10, 11, 20), leaders[:2]), ((10, 20, 20), [])):
+        outcomes = [Pass(*each, 0, 0) for each in zip(leaders, times, strict=True)]
+        assert finalists(outcomes, leaders) == again
 
 
 def test_weights_choose_the_smallest():

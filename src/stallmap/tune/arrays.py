@@ -1,6 +1,8 @@
 """NumPy arrays and torch tensors, handled as one thing without importing torch."""
 
 import sys
+from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,8 +35,12 @@ def as_array(value: Any) -> Array | None:
         return None
 
 
+def load_torch() -> Any:
+    return sys.modules.get("torch") or import_extra("torch", "torch", "Giving tensors")
+
+
 def as_tensor(array: Array) -> Any:
-    torch = sys.modules.get("torch") or import_extra("torch", "torch", "Giving tensors")
+    torch = load_torch()
     if array.dtype.names:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -49,6 +55,13 @@ def memory_order(array: Array) -> list[int]:
 
 def raw_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def views(
+    shapes: Iterable[Any], dtypes: Iterable[Any], memory: Array, offsets: Iterable[int]
+) -> list[Any]:
+    view: Any = np.ndarray
+    return [*map(view, shapes, dtypes, repeat(memory), offsets)]
 
 
 def aligned(offset: int) -> int:

@@ -135,6 +135,7 @@ def _show(tuning: "Tuning", as_json: bool) -> None:
             "strategies": tuning.table.to_dicts(),
             "steps": tuning.steps.to_dicts(),
             "predictions": tuning.predictions.to_dicts(),
+            "race": tuning.race.to_dicts(),
             "findings": tuning.findings,
             "warnings": tuning.warnings,
             "shards": tuning.shards and _described(tuning.shards),

@@ -1,5 +1,6 @@
 """The error for a sample that could not be made."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,18 @@ class StepError(StallmapError):
 
     def __str__(self) -> str:
         return f"step {self.step!r} failed on {self._label}: {self.cause}"
+
+
+class WorkerTraceback(Exception):
+    """The cause of an error that was raised in a worker."""
+
+    @staticmethod
+    def text(error: BaseException) -> str:
+        return "\n" + "".join(traceback.format_exception(error.__cause__ or error))
+
+
+class WrongGuess(Exception):
+    """A short cut did not hold. It is not taken again, and the task must be done anew."""
 
 
 @contextmanager

@@ -71,13 +71,16 @@ class Reach(NamedTuple):
     """Random generators other than the global ones."""
     imports: set[str]
     """The packages that are imported inside functions."""
+    names: set[str]
+    """Every name and attribute in the user's own code."""
 
 
 def reach(function: Callable[..., Any]) -> Reach:
     """What a function can get at through its globals, closure or attributes."""
     digest = _Digest().add(function)
     own = [generator for generator in digest.generators if not seeding.global_name(generator)]
-    return Reach(list({id(generator): generator for generator in own}.values()), digest.imports)
+    distinct = {id(generator): generator for generator in own}
+    return Reach(list(distinct.values()), digest.imports, digest.names)
 
 
 def _file_digest(path: Path) -> str:
@@ -139,6 +142,7 @@ class _Digest:
         self._open: set[int] = set()
         self.generators: list[object] = []
         self.imports: set[str] = set()
+        self.names: set[str] = set()
 
     def text(self) -> str:
         return self._hash.hexdigest()
@@ -254,6 +258,7 @@ class _Digest:
         used |= {name: function.__globals__[name] for name in names if name in function.__globals__}
         self._each("function", (function.__code__, function.__defaults__, function.__kwdefaults__))
         attributes = sorted({i.argval for i in instructions if isinstance(i.argval, str)})
+        self.names.update(attributes)
         for name, value in used.items():
             if name not in assigned:
                 self._reached(value, attributes, ())

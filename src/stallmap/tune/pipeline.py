@@ -52,16 +52,23 @@ class Pipeline:
         *,
         deterministic: bool = False,
         depends_on: PathLike | Sequence[PathLike] = (),
+        batched: bool = False,
     ) -> Self:
         """A new pipeline with one more step. Only `deterministic` steps are ever stored.
 
         The function gets a sample. It returns one, returns None to drop it, or yields several.
         With a parameter `rng`, it gets a seeded `numpy.random.Generator`. `depends_on` names files
         that it reads, such as a vocabulary, so that a change in them is noticed.
+
+        A `batched` step gets a whole batch, which it may change, and returns one. Such steps come
+        last, and are never stored.
         """
-        step = Step.of(
-            function, name, deterministic, tuple(map(os.path.abspath, _many(depends_on)))
-        )
+        files = tuple(map(os.path.abspath, _many(depends_on)))
+        step = Step.of(function, name, deterministic, files, batched)
+        if not batched and any(other.batched for other in self._recipe.steps):
+            raise UsageError(
+                f"step {step.name!r} follows a batched step, so it must be batched too"
+            )
         taken = [other.name for other in self._recipe.steps]
         if step.name in taken and name:
             raise UsageError(f"two steps are named {name!r}")
@@ -72,7 +79,7 @@ class Pipeline:
         return longer
 
     def samples(self, *, seed: int = 0, epoch: int = 0) -> Iterator[Any]:
-        """The untuned pipeline: every step in this process, in the source's order."""
+        """The untuned pipeline: each sample before any batched step, in the source's order."""
         source, chain = self._recipe.source, Chain(self._recipe.steps, seed=seed)
         chain.epoch = epoch
         for position in range(len(source)):
@@ -147,6 +154,11 @@ class Pipeline:
         self, shards: PathLike | None = None, *, seed: int = 0, local_copy: PathLike | None = None
     ) -> Dataset:
         """A data set for torch's DataLoader. Call its `set_epoch` before each epoch."""
+        if name := next((step.name for step in self._recipe.steps if step.batched), None):
+            raise UsageError(
+                f"a data set gives samples, and step {name!r} is batched; use the loader, or leave "
+                "that step out and call it in the DataLoader's collate_fn"
+            )
         job = Assignment.of(self._recipe, self._open(shards, local_copy), seed, skip_errors=False)
         return Dataset(self._recipe.source, job)
 

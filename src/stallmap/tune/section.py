@@ -23,6 +23,20 @@ _PREDICTIONS = (
     Column("predicted_sps", "Predicted", "/s"),
     Column("measured_sps", "Measured", "/s"),
 )
+_RACE = (
+    Column("loader", "Loader"),
+    Column("strategy", "Strategy"),
+    Column("data", "Reads"),
+    Column("workers", "Workers", "id"),
+    Column("throughput_sps", "Samples", "/s"),
+    Column("rounds", "Rounds", "count"),
+)
+
+
+def race_section(race: pl.DataFrame) -> Section:
+    note = "The winner and torch's DataLoader ran the same functions on the same items, in turns."
+    note += " Each figure is the median round."
+    return Section("race", "Against the DataLoader", [Table("The race", race, _RACE, note)])
 
 
 def measurements(steps: pl.DataFrame, predictions: pl.DataFrame) -> Section:

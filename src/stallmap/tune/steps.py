@@ -23,6 +23,8 @@ class Step:
     deterministic: bool
     takes_rng: bool
     depends_on: tuple[str, ...]
+    batched: bool
+    """It takes and gives a whole batch. Such steps come last, and are never stored."""
 
     @classmethod
     def of(
@@ -31,6 +33,7 @@ class Step:
         name: str | None,
         deterministic: bool,
         depends_on: tuple[str, ...],
+        batched: bool,
     ) -> "Step":
         if not callable(function):
             raise UsageError(f"a step must be a function, not a {type(function).__name__}")
@@ -38,7 +41,19 @@ class Step:
         takes_rng = _takes_rng(function)
         if takes_rng and deterministic:
             raise UsageError(f"step {name!r} takes `rng`, so it cannot be deterministic")
-        return cls(name, function, deterministic, takes_rng, depends_on)
+        step = cls(name, function, deterministic, takes_rng, depends_on, batched)
+        if batched and step.is_generator:
+            raise UsageError(f"step {name!r} is batched, so it must return its batch, not yield")
+        return step
+
+    @property
+    def storable(self) -> bool:
+        return self.deterministic and not self.batched
+
+    @property
+    def bar(self) -> str:
+        """Why it is not `storable`."""
+        return "is batched" if self.batched else "is not declared deterministic"
 
     @property
     def is_generator(self) -> bool:
@@ -73,8 +88,12 @@ class Recipe:
 
     @property
     def deepest_split(self) -> int:
-        online = (at for at, step in enumerate(self.steps) if not step.deterministic)
+        online = (at for at, step in enumerate(self.steps) if not step.storable)
         return next(online, len(self.steps))
+
+    @property
+    def why_nothing_stored(self) -> str:
+        return f"the first step {self.steps[0].bar}" if self.steps else "there are no steps"
 
     def split_name(self, split: int) -> str:
         """As PRESTO names its strategies."""
@@ -87,9 +106,7 @@ class Recipe:
             if str(wanted) not in (name, *name.split("-", 1)):
                 continue
             if split > self.deepest_split:
-                raise UsageError(
-                    f"split {name} would store step {self.steps[self.deepest_split].name!r}, "
-                    "which is not declared deterministic"
-                )
+                step = self.steps[self.deepest_split]
+                raise UsageError(f"split {name} would store step {step.name!r}, which {step.bar}")
             return split
         raise UsageError(f"there is no split {wanted!r}; there are {', '.join(names)}")

@@ -18,11 +18,12 @@ from stallmap.topics.strategies.analysis.studies import one_study
 from stallmap.topics.strategies.api import Strategies
 from stallmap.tune.search.grid import Grid
 from stallmap.tune.search.run import Request, Results, search
-from stallmap.tune.section import measurements
+from stallmap.tune.section import measurements, race_section
 from stallmap.tune.shards.build import Crew, Layout, build, current_manifest
 from stallmap.tune.shards.manifest import Manifest
 from stallmap.tune.shards.store import Shards
 from stallmap.tune.steps import Recipe
+from stallmap.tune.verdict import lost_race
 
 _AS_GOOD = 0.9
 """Shards that reach this share of the best score are not worth building again."""
@@ -36,13 +37,18 @@ class Tuning(Strategies):
         super().__init__(profile, {profile.runs[0]: ranking}, ranking.warnings)
         # A pipeline is no file, so its warnings name no place.
         self.notices = [replace(notice, place="") for notice in self.notices]
+        self.race = results.race
+        if lost := lost_race(self.race, profile.runs[0]):
+            self.findings.insert(0, lost)
+            self.notices = [notice for notice in self.notices if notice.text != lost.title]
         self.profile = profile
         self.steps = results.steps
         self.predictions = results.predictions
         self.shards: Shards | None = None
 
     def _sections(self) -> list[Section]:
-        return [measurements(self.steps, self.predictions), *super()._sections()]
+        race = [race_section(self.race)] if self.race.height else []
+        return [measurements(self.steps, self.predictions), *super()._sections(), *race]
 
 
 def tune(

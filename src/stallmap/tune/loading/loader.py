@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from stallmap.model.errors import UsageError
@@ -13,14 +14,14 @@ from stallmap.tune.arrays import Array
 from stallmap.tune.errors import StepError, name_sample, naming_samples
 from stallmap.tune.loading import batches, state
 from stallmap.tune.loading.census import Census
+from stallmap.tune.loading.collator import Collator
 from stallmap.tune.loading.epoch import Cursor, Epoch, Tally
 from stallmap.tune.loading.feed import Feed
 from stallmap.tune.loading.order import Share, Shuffle, divide, epoch_order
-from stallmap.tune.loading.pieces import Piece
 from stallmap.tune.loading.pool import Pool
 from stallmap.tune.loading.producer import Assignment
 from stallmap.tune.shards.store import Shards, Store
-from stallmap.tune.steps import SOURCE, Recipe
+from stallmap.tune.steps import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,9 @@ class Loader:
         if settings.in_memory and not stored:
             raise UsageError("in_memory keeps shards in memory, and no step is stored")
         self._items = Store(job.origin).items() if isinstance(job.origin, Shards) else None
+        self._collator = Collator(
+            recipe.steps, job.seed, settings.rank, settings.output, settings.collate
+        )
         self._census = Census(job)
         self._running: tuple[Pool, Feed, int] | None = None
         self._number = 0
@@ -66,6 +70,7 @@ class Loader:
         """Whether a loop has taken epoch `_number`, so that the next one moves on."""
         self._current: Epoch | None = None
         self._turn = object()
+        self._ordered: tuple[int, Array] | None = None
         self._planned: tuple[int, Array, Share] | None = None
         self._tally = Tally()
 
@@ -132,24 +137,32 @@ class Loader:
 
     def _batches(self, turn: object) -> Iterator[Any]:
         self._check_turn(turn)
+        settings = self._settings
         with self._guarded():
             order, share = self._plan()
-            cursor = state.cursor(self._resume, self._settings.rank, share)
-            epoch = Epoch(
-                self._feed(), self._number, order, share, cursor, self._settings.batch_size
-            )
+            cursor = state.cursor(self._resume, settings.rank, share)
+            rank = None if settings.collate else settings.rank
+            # A rank's share of the next epoch may need counting, which would keep this one waiting.
+            ahead = partial(self._order, self._number + 1) if share.quota is None else None
+            size = settings.batch_size
+            epoch = Epoch(self._feed(), self._number, order, share, cursor, size, rank, ahead)
         self._current, self._tally, self._resume = epoch, epoch.tally, None
-        stream = epoch.batches(self._settings.drop_last)
-        while True:
-            with self._guarded():
-                pieces = next(stream, None)
-                if pieces is None:
-                    break
-                batch = self._collate(pieces)
+        for batch in self._collated(epoch):
             yield batch
             self._check_turn(turn)
         self.set_epoch(self._number + 1)
         self._tell(epoch)
+
+    def _collated(self, epoch: Epoch) -> Iterator[Any]:
+        settings = self._settings
+        with self._guarded():
+            for pieces in epoch.batches(settings.drop_last):
+                number = (epoch.cursor.given - 1) // settings.batch_size
+                batch = self._collator.batch(pieces, self._number, number)
+                try:
+                    yield batch
+                except GeneratorExit:  # a loop that is left early keeps the workers
+                    return
 
     def _check_turn(self, turn: object) -> None:
         if turn is not self._turn:
@@ -170,19 +183,23 @@ class Loader:
             settings = self._settings
             pool = Pool(settings.prefetch, settings.timeout)
             try:
-                feed = Feed(
-                    self._job, self._recipe.steps, pool, settings.workers, settings.in_memory
-                )
+                steps, workers = self._recipe.steps, settings.workers
+                feed = Feed.of(self._job, steps, pool, workers, in_memory=settings.in_memory)
             except BaseException:
                 pool.close()
                 raise
             self._running = pool, feed, os.getpid()
         return self._running[1]
 
+    def _order(self, epoch: int) -> Array:
+        if self._ordered is None or self._ordered[0] != epoch:
+            items, shuffle = len(self._recipe.source), self._settings.shuffle
+            self._ordered = epoch, epoch_order(items, self._items, shuffle, self._job.seed, epoch)
+        return self._ordered[1]
+
     def _plan(self) -> tuple[Array, Share]:
         if self._planned is None or self._planned[0] != self._number:
-            settings, items = self._settings, len(self._recipe.source)
-            order = epoch_order(items, self._items, settings.shuffle, self._job.seed, self._number)
+            settings, order = self._settings, self._order(self._number)
             share = Share(0, len(order))
             if settings.world_size > 1:
                 counts = self._census.counts(self._feed(), self._number)
@@ -190,17 +207,6 @@ class Loader:
                 share = divide(order, counts, settings.rank, settings.world_size, multiple)
             self._planned = self._number, order, share
         return self._planned[1:]
-
-    def _collate(self, pieces: list[Piece]) -> Any:
-        settings, steps = self._settings, self._recipe.steps
-        if settings.collate is not None:
-            return settings.collate(batches.samples(pieces, settings.output))
-        try:
-            return batches.collate(pieces, settings.output)
-        except batches.MismatchError as error:
-            cause = f"its keys or members differ from sample {pieces[0].items[0]}'s; give `collate`"
-            item = pieces[error.args[0]].items[0]
-            raise StepError(steps[-1].name if steps else SOURCE, item, cause) from None
 
     def _state(self, cursor: Cursor) -> state.State:
         settings = self._settings
@@ -213,7 +219,7 @@ class Loader:
             world_size=settings.world_size,
             rank=settings.rank,
             epoch=self._number,
-            **vars(cursor),
+            **cursor._asdict(),
         )
 
     def _tell(self, epoch: Epoch) -> None:

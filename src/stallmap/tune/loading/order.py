@@ -1,5 +1,6 @@
 """The order of an epoch, and each rank's stretch of it."""
 
+import threading
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,9 @@ from stallmap.tune import seeding
 from stallmap.tune.arrays import Array
 
 Shuffle = bool | Literal["samples"]
+_SHUFFLER, _SHUFFLING = np.random.RandomState(), threading.Lock()
+"""NumPy promises that RandomState, unlike Generator, gives the same numbers in every release. To
+make one takes as long as a cheap batch does."""
 
 
 def epoch_order(
@@ -22,12 +26,14 @@ def epoch_order(
     if not shuffle:
         return np.arange(units)
     bits = seeding.derive(seed, epoch)
-    # NumPy promises that RandomState, unlike Generator, gives the same numbers in every release.
-    state = np.random.RandomState([bits >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
-    if item_of_unit is None or shuffle == "samples":
-        return state.permutation(units)
+    flat = item_of_unit is None or shuffle == "samples"
+    with _SHUFFLING:
+        _SHUFFLER.seed([bits >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
+        shuffled = _SHUFFLER.permutation(units if flat else items)
+    if flat:
+        return shuffled
     turn = np.empty(items, np.int64)
-    turn[state.permutation(items)] = np.arange(items)
+    turn[shuffled] = np.arange(items)
     return np.argsort(turn[item_of_unit], kind="stable")
 
 

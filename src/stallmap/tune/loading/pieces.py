@@ -1,38 +1,51 @@
-"""Samples laid out by column in a slot, so that a batch needs no copying and no unpickling.
+"""Samples laid out by column, so that a batch needs no further copying."""
 
-Only the layout, and values that are not arrays, are pickled; they never leave our own processes.
-"""
-
-import pickle
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
+from stallmap.model.errors import StallmapError
 from stallmap.tune import arrays
-from stallmap.tune.arrays import Array
-from stallmap.tune.loading.memory import Slot
+from stallmap.tune.errors import StepError
+from stallmap.tune.loading.arenas import Arena
+from stallmap.tune.steps import Keyed
 
 Structure = tuple[type, tuple[Any, ...] | None, tuple["Structure", ...]] | None
 """A tuple's or a dictionary's type, keys and members. None is a leaf, and lists are leaves."""
+_LEAVES = {np.ndarray, int, float, str, list}
+"""The commonest ones."""
 
 
 def flatten(value: Any, leaves: list[Any]) -> Structure:
     if isinstance(value, tuple):
-        return type(value), None, tuple([flatten(member, leaves) for member in value])
-    if isinstance(value, dict):
-        return dict, tuple(value), tuple([flatten(member, leaves) for member in value.values()])
-    leaves.append(value)
-    return None
+        kind, keys, members = type(value), None, value
+    elif isinstance(value, dict):
+        kind, keys, members = dict, tuple(value), value.values()  # type: ignore[assignment]
+    else:
+        leaves.append(value)
+        return None
+    if _LEAVES.issuperset(map(type, members)):
+        leaves += members
+        return kind, keys, (None,) * len(members)
+    return kind, keys, tuple([flatten(member, leaves) for member in members])
 
 
-def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
+    if structure is None:
+        return leaves[0]
+    if structure[0] is tuple and not any(structure[2]):
+        return tuple(leaves)
+    return _nested(structure, iter(leaves))
+
+
+def _nested(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, members = structure
-    values = [unflatten(member, leaves) for member in members]
+    values = [_nested(member, leaves) if member else next(leaves) for member in members]
     return tuple_like(kind, values) if keys is None else dict(zip(keys, values, strict=True))
 
 
@@ -40,15 +53,15 @@ def tuple_like(kind: type, values: list[Any]) -> Any:
     return kind(*values) if hasattr(kind, "_fields") else tuple(values)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Column:
     """One leaf of several samples: one array where their shapes agree, and otherwise a list."""
 
-    values: Array | list[Any]
+    values: Any
     tensor: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Piece:
     """Consecutive samples of one structure."""
 
@@ -56,6 +69,9 @@ class Piece:
     columns: list[Column]
     items: list[int]
     """Each sample's source item."""
+    batch: int | None = None
+    """Its number, if it is a batch that has been through the batched steps. The columns then hold
+    whatever those gave, and cannot be cut."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -65,119 +81,135 @@ class Piece:
         return Piece(self.structure, columns, self.items[rows])
 
 
-_Place = tuple[tuple[int, ...], np.dtype[Any], int]
-"""An array's shape, type and offset in the slot. A leaf is never a tuple, so this is no value."""
+class Made(NamedTuple):
+    """What a few units gave."""
+
+    pieces: list[Piece]
+    skipped: list[StepError]
+    failure: StallmapError | None = None
+    """It is raised in its turn, so that the batches before it are not lost."""
 
 
 class _ColumnWriter:
     """Stacks arrays while they match the first, and falls back on a list when one does not."""
 
-    def __init__(self, writer: "PieceWriter", first: Any, rows: int) -> None:
+    def __init__(self, arena: Arena, first: Any, rows: int) -> None:
         """With no `rows` it is a list from the start."""
-        self._writer = writer
-        self._count = 0
-        self._values: list[Any] = []
-        self._stack: Array | None = None
-        self.tensor = arrays.is_tensor(first)
+        self._arena = arena
+        self._tensor = arrays.is_tensor(first)
+        self.values: list[Any] = []
+        self.stack: Any = None
+        self.shape = self.dtype = None
+        """Of each row, for as long as there is a stack."""
         if rows and (array := arrays.as_array(first)) is not None:
-            self._row = (array.shape, array.dtype)
-            self._offset, self._stack = writer.reserve(
-                (rows, *array.shape), array.dtype, rows * array.nbytes
-            )
+            self.shape, self.dtype = array.shape, array.dtype
+            self.stack = arena.reserve((rows, *array.shape), array.dtype)
 
-    def add(self, value: Any) -> None:
+    def add(self, row: int, value: Any) -> None:
         array = value if type(value) is np.ndarray else arrays.as_array(value)
-        if self._stack is not None:
-            if array is not None and (array.shape, array.dtype) == self._row:
-                self._stack[self._count] = array
-                self._count += 1
+        if self.stack is not None:
+            if array is not None and array.shape == self.shape and array.dtype == self.dtype:
+                self.stack[row] = array
                 return
-            offsets = (self._offset + at * self._stack.strides[0] for at in range(self._count))
-            self._values, self._stack = [(*self._row, offset) for offset in offsets], None
+            self.values = [self.stack[at, ...] for at in range(row)]
+            self.stack = self.shape = self.dtype = None
         if array is not None and not array.dtype.hasobject:
-            offset, target = self._writer.reserve(array.shape, array.dtype, array.nbytes)
-            target[...] = array
-            value = (array.shape, array.dtype, offset)
-        self._values.append(value)
+            value = self._arena.keep(array)
+        self.values.append(value)
 
     @property
     def ragged(self) -> bool:
-        return len({value[0] for value in self._values if type(value) is tuple}) > 1
+        shapes = (value.shape for value in self.values if type(value) is np.ndarray)
+        first = next(shapes, None)
+        return any(shape != first for shape in shapes)
 
-    def layout(self) -> _Place | list[Any]:
-        if self._stack is None:
-            return self._values
-        return (self._count, *self._row[0]), self._row[1], self._offset
+    def column(self, rows: int) -> Column:
+        values = self.values if self.stack is None else self._arena.shorten(self.stack, rows)
+        return Column(values, self._tensor)
 
 
-class PieceWriter:
+class _PieceWriter:
+    def __init__(self, first: Keyed, rows: int, arena: Arena, ragged: set[int]) -> None:
+        leaves: list[Any] = []
+        self.structure = flatten(first[1], leaves)
+        self.writers = [
+            _ColumnWriter(arena, leaf, 0 if at in ragged else rows)
+            for at, leaf in enumerate(leaves)
+        ]
+        self._rows, self._arena = rows, arena
+        self.items: list[int] = []
+
+    def fill(self, samples: Iterator[Keyed]) -> Keyed | None:
+        """Returns the first sample that belongs in another piece."""
+        writers, items, structure = self.writers, self.items, self.structure
+        if None not in [writer.shape for writer in writers]:
+            samples = self._fill_stacks(samples)
+        elif structure is None:
+            samples = self._fill_list(samples)
+        for row, (key, value) in zip(range(len(items), self._rows), samples):  # noqa: B905
+            leaves: list[Any] = []
+            if flatten(value, leaves) != structure:
+                return key, value
+            for writer, leaf in zip(writers, leaves):  # noqa: B905
+                writer.add(row, leaf)
+            items.append(key[0])
+        return next(samples, None)
+
+    def _fill_list(self, samples: Iterator[Keyed]) -> Iterator[Keyed]:
+        """Take bare arrays that differ in shape, and return what is left."""
+        add, keep, note = self.writers[0].values.append, self._arena.keep, self.items.append
+        for key, value in islice(samples, self._rows):
+            if type(value) is not np.ndarray or value.dtype.hasobject:
+                return chain([(key, value)], samples)
+            add(keep(value))
+            note(key[0])
+        return samples
+
+    def _fill_stacks(self, samples: Iterator[Keyed]) -> Iterator[Keyed]:
+        """Take the commonest samples with the least work, and return what is left. They are a bare
+        array, or a flat tuple or dictionary of arrays, with the shapes of the first."""
+        kind: Any
+        kind, keys, members = self.structure or (np.ndarray, None, ())
+        if any(members):
+            return samples
+        ndarray, note = np.ndarray, self.items.append
+        places = range(len(members)) if keys is None else keys
+        stacks = [(at, w.stack, w.shape, w.dtype) for at, w in zip(places or [None], self.writers)]  # noqa: B905
+        for row, sample in zip(range(self._rows), samples):  # noqa: B905
+            key, value = sample
+            if type(value) is not kind or (kind is not ndarray and len(value) != len(members)):
+                return chain([sample], samples)
+            if keys is not None and tuple(value) != keys:
+                return chain([sample], samples)
+            for at, stack, shape, dtype in stacks:
+                leaf = value if kind is ndarray else value[at]
+                if type(leaf) is not ndarray or leaf.dtype is not dtype or leaf.shape != shape:
+                    return chain([sample], samples)
+                stack[row] = leaf
+            note(key[0])
+        return samples
+
+    def piece(self) -> Piece:
+        return Piece(self.structure, [w.column(len(self.items)) for w in self.writers], self.items)
+
+
+class Stacker:
     """Each sample is copied as it arrives, while it is still in the processor's cache."""
 
-    def __init__(self, slot: Slot, rows: int, ragged: Collection[int] = ()) -> None:
-        """Reserving a stack for a column that will be `ragged` would leave a large hole."""
-        self._slot, self._rows = slot, rows
-        self._memory, self._end = slot.mapping(0), 0
-        self._pieces: list[tuple[Structure, list[_ColumnWriter], list[int]]] = []
-        self.ragged = ragged
-        """After `finish`, the columns that turned out to be."""
+    def __init__(self) -> None:
+        self._ragged: set[int] = set()
+        """The columns that were, last time. A stack reserved for one would leave a large hole."""
 
-    def add(self, item: int, value: Any) -> None:
-        last = self._pieces[-1] if self._pieces else None
-        if last and last[0] is None and type(value) is np.ndarray and len(last[2]) < self._rows:
-            # One bare array after another is the commonest case, and needs no flattening.
-            last[1][0].add(value)
-            last[2].append(item)
-            return
-        leaves: list[Any] = []
-        structure = flatten(value, leaves)
-        if last is None or last[0] != structure or len(last[2]) == self._rows:
-            columns = [
-                _ColumnWriter(self, leaf, 0 if at in self.ragged else self._rows)
-                for at, leaf in enumerate(leaves)
-            ]
-            self._pieces.append(last := (structure, columns, []))
-        for column, leaf in zip(last[1], leaves, strict=True):
-            column.add(leaf)
-        last[2].append(item)
-
-    def reserve(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> tuple[int, Array]:
-        offset, self._end = self._end, arrays.aligned(self._end + size)
-        if self._end > len(self._memory):
-            self._memory = self._slot.mapping(self._end)
-        return offset, np.ndarray(shape, dtype, self._memory, offset)
-
-    def finish(self, extra: Any) -> tuple[int, int]:
-        """Where the layout lies. It goes into the slot too, so that a reply never fills a pipe."""
-        layouts = [
-            (structure, [(column.layout(), column.tensor) for column in columns], items)
-            for structure, columns, items in self._pieces
-        ]
-        self.ragged = {
-            at for _, own, _ in self._pieces for at, column in enumerate(own) if column.ragged
+    def pieces(self, samples: Iterable[Keyed], rows: int, arena: Arena) -> list[Piece]:
+        begun, rest = [], iter(samples)
+        first = next(rest, None)
+        while first is not None:
+            begun.append(writer := _PieceWriter(first, rows, arena, self._ragged))
+            first = writer.fill(chain([first], rest))
+        self._ragged = {
+            at
+            for own in begun
+            for at, each in enumerate(own.writers)
+            if each.values and each.ragged
         }
-        self._pieces.clear()  # they point back here, and would keep old mappings alive
-        data = cloudpickle.dumps((layouts, extra))
-        start, end = self._end, self._end + len(data)
-        self._slot.mapping(end)[start:end] = data
-        return start, end
-
-
-def read_pieces(slot: Slot, start: int, end: int, *, copy: bool) -> tuple[list[Piece], Any]:
-    """What a `PieceWriter` wrote. Without `copy`, the arrays are views that keep the slot lent."""
-    layouts, extra = pickle.loads(slot.mapping(end)[start:end])
-    memory = slot.lend(end)
-
-    def restore(value: Any) -> Any:
-        if type(value) is not tuple:
-            return value
-        view: Array = np.ndarray(value[0], value[1], memory, value[2])
-        return view.copy() if copy else view
-
-    def column(layout: _Place | list[Any], tensor: bool) -> Column:
-        return Column([*map(restore, layout)] if type(layout) is list else restore(layout), tensor)
-
-    pieces = [
-        Piece(structure, [column(*each) for each in columns], items)
-        for structure, columns, items in layouts
-    ]
-    return pieces, extra
+        return [writer.piece() for writer in begun]

@@ -21,7 +21,7 @@ from typing import Any, Self
 from stallmap.execute.executor import Item, Result
 from stallmap.model.errors import StallmapError
 from stallmap.tune import chain
-from stallmap.tune.errors import StepError
+from stallmap.tune.errors import StepError, WorkerTraceback
 from stallmap.tune.loading.memory import Slot
 from stallmap.tune.loading.worker import WHEREABOUTS_BYTES
 from stallmap.tune.shipping import Parcel
@@ -44,10 +44,6 @@ _ENVIRONMENT = {
 }
 
 
-class WorkerTraceback(Exception):
-    """The cause of an error that was raised in a worker."""
-
-
 class Worker:
     """The parent's end of one process. Replies come in the order of the requests."""
 
@@ -55,7 +51,7 @@ class Worker:
         self.slots = [Slot() for _ in range(slots)]
         self._timeout_s = timeout_s
         shared = Slot()
-        self._whereabouts = memoryview(shared.mapping(WHEREABOUTS_BYTES)).cast("q")
+        self._whereabouts = shared.mapping(WHEREABOUTS_BYTES).cast("q")
         self._whereabouts[0] = chain.IDLE
         self._connection, theirs = Pipe()
         self._poller = select.poll()  # `Connection.poll` would set one up for every batch
@@ -81,7 +77,7 @@ class Worker:
         """`steps` is the whole pipeline, for naming the one at work when something goes wrong."""
         result, traceback = self._reply(steps)
         if traceback is not None:
-            raise result from WorkerTraceback(f"\n{traceback}")
+            raise result from WorkerTraceback(traceback)
         return result
 
     def discard(self, steps: Sequence[Step]) -> None:

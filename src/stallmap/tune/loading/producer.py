@@ -1,21 +1,23 @@
 """The online part of a pipeline: from a stored record, or a source item, to finished samples."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from stallmap.tune import chain
+from stallmap.model.errors import StallmapError
 from stallmap.tune.arrays import Array
 from stallmap.tune.chain import Chain
-from stallmap.tune.errors import StepError
-from stallmap.tune.loading.memory import Slot
-from stallmap.tune.loading.pieces import PieceWriter
-from stallmap.tune.shards.store import Shards, Store
+from stallmap.tune.errors import WrongGuess
+from stallmap.tune.loading import batches
+from stallmap.tune.loading.arenas import Arena
+from stallmap.tune.loading.intake import Intake, MappedIntake
+from stallmap.tune.loading.pieces import Made, Stacker
+from stallmap.tune.shards.store import Shards
 from stallmap.tune.source import Source
-from stallmap.tune.steps import SOURCE, Keyed, Recipe, Step
-
-_RUN_BYTES = 2**19
+from stallmap.tune.steps import Keyed, Recipe, Step
 
 
 @dataclass(frozen=True)
@@ -42,45 +44,62 @@ class Assignment:
         return self.origin.records if isinstance(self.origin, Shards) else len(self.origin)
 
 
+class Task(NamedTuple):
+    epoch: int
+    units: Array
+    stride: int
+    """So many units give about a batch."""
+    batch_size: int
+    first_batch: tuple[int, int] | None = None
+    """The rank and the number of the batch that the units begin, to run the batched steps too."""
+    horizon: Array | None = None
+    """The units and those that follow them, where the same producer will get those next."""
+
+
 class Producer:
-    def __init__(self, job: Assignment, memory: int | None = None) -> None:
+    def __init__(self, job: Assignment, memory: int | None = None, mapped: bool = False) -> None:
         """`memory` is an open file that holds the shards end to end."""
         self.chain = Chain(job.steps, job.first, seed=job.seed, skip_errors=job.skip_errors)
-        self._origin = Store(job.origin, memory) if isinstance(job.origin, Shards) else job.origin
-        self._last_step = job.steps[-1].name if job.steps else SOURCE
-        self._ragged: Collection[int] = ()
-        self._run = 1
-        if isinstance(job.origin, Shards):
-            self._run = max(1, _RUN_BYTES * job.units // job.origin.stored_bytes)
-
-    def start(self, unit: int) -> list[Keyed]:
-        if isinstance(self._origin, Store):
-            chain.whereabouts[0] = chain.IDLE
-            return [self._origin.sample(unit)]
-        return self.chain.fetch(self._origin, unit)
+        self._stacker = Stacker()
+        if mapped and isinstance(job.origin, Shards):
+            self._intake: Intake = MappedIntake(job.origin, memory, self.chain)
+        else:
+            self._intake = Intake(job.origin, memory, self.chain)
 
     def samples(self, unit: int) -> list[Keyed]:
-        return self.chain.run(self.start(unit))
+        return self.chain.run(self._intake.one(unit))
 
-    def fill(self, slot: Slot, epoch: int, units: list[int], rows: int) -> tuple[int, int]:
-        """Write the units' samples, and the errors of those that were skipped, into the slot."""
-        self.chain.epoch, self.chain.skipped = epoch, []
-        writer = PieceWriter(slot, rows, self._ragged)
-        for start in self._starts(units):
-            for key, value in self.chain.run(start):
-                writer.add(key[0], value)
-        try:
-            span = writer.finish(self.chain.skipped)
-        except TypeError as error:
-            cause = f"its batch holds a value that cannot leave a worker ({error})"
-            raise StepError(self._last_step, chain.whereabouts[1], cause) from error
-        self._ragged = writer.ragged
-        return span
+    def make(self, task: Task, arena: Arena) -> list[Made]:
+        """What each stride of the units gives."""
+        self.chain.epoch = task.epoch
+        while True:
+            self._intake.begin(task.epoch, task.units, task.horizon)
+            try:
+                with suppress(WrongGuess), self.chain.globals.sparingly():
+                    made: list[Made] = []
+                    try:
+                        made.extend(self._make(task, arena))
+                    except StallmapError as error:
+                        made.append(Made([], [], error))
+                    return made
+            finally:
+                self._intake.end()
 
-    def _starts(self, units: list[int]) -> Iterator[list[Keyed]]:
-        """Small records are read in runs, since steps push the reading code out of the cache."""
-        for at in range(0, len(units), self._run):
-            yield from [self.start(unit) for unit in units[at : at + self._run]]
+    def _make(self, task: Task, arena: Arena) -> Iterator[Made]:
+        chain, intake, size = self.chain, self._intake, task.batch_size
+        aligned = task.first_batch
+        for count, start in enumerate(range(0, len(task.units), task.stride)):
+            part, chain.skipped = slice(start, start + task.stride), []
+            if not chain.steps and (piece := intake.gathered(part, arena)):
+                pieces = [piece]
+            else:
+                pieces = self._stacker.pieces(chain.stream(intake.samples(part)), size, arena)
+                arena.confirm()
+            if aligned and len(pieces) == 1 and len(pieces[0]) == size:
+                pieces = [batches.finish(chain, pieces, aligned[0], aligned[1] + count, arena)]
+            else:
+                aligned = None
+            yield Made(pieces, chain.skipped)
 
     def count(self, epoch: int, units: Array, stop: int) -> tuple[Array, int]:
         """How many samples each unit gives by place `stop`, and the last step to change a count.
@@ -91,8 +110,8 @@ class Producer:
         counts, changer = np.ones(len(units), np.int64), -1
         for at, unit in enumerate(units.tolist()):
             self.chain.skipped = []
-            samples = self.start(unit)
-            for place in range(min(self.chain.steps, default=stop), stop):
+            samples = self._intake.one(unit)
+            for place in (place for place in self.chain.steps if place < stop):
                 before, samples = len(samples), self.chain.apply(place, samples)
                 if len(samples) != before and not self.chain.skipped:
                     changer = max(changer, place)

@@ -5,17 +5,22 @@ import pickle
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 from stallmap.model.errors import StallmapError
 from stallmap.tune import chain
 from stallmap.tune.arrays import Array
+from stallmap.tune.errors import StepError, WorkerTraceback
+from stallmap.tune.loading import transport
+from stallmap.tune.loading.arenas import SlotArena
 from stallmap.tune.loading.memory import Slot
-from stallmap.tune.loading.producer import Assignment, Producer
+from stallmap.tune.loading.producer import Assignment, Producer, Task
 from stallmap.tune.shipping import Parcel
+from stallmap.tune.steps import SOURCE
 
 WHEREABOUTS_BYTES = 16
 
@@ -30,15 +35,30 @@ class Station:
         function, arguments = parcel.open()
         return function(*arguments)
 
-    def take(self, job: Assignment | Parcel[Assignment], in_memory: bool) -> None:
-        job = job.open() if isinstance(job, Parcel) else job
-        self.producer = Producer(job, self._memory if in_memory else None)
+    def take(self, job: Parcel[Assignment], in_memory: bool, mapped: bool) -> None:
+        self._job = job.open()
+        self._producer = Producer(self._job, self._memory if in_memory else None, mapped)
 
-    def fill(self, slot: int, epoch: int, units: list[int], rows: int) -> tuple[int, int]:
-        return self.producer.fill(self._slots[slot], epoch, units, rows)
+    def leave(self) -> None:
+        del self._producer
+
+    def fill(self, slot: int, epoch: int, count: int, *rest: Any) -> tuple[int, int, int]:
+        """The slot holds the units. Returns where the description lies, and the time taken."""
+        start, arena = time.perf_counter_ns(), SlotArena(self._slots[slot])
+        units = np.frombuffer(self._slots[slot].mapping(8 * count), np.int64, count).copy()
+        made = self._producer.make(Task(epoch, units, *rest), arena)
+        try:
+            span = transport.write(made, arena)
+        except TypeError as error:
+            cause = f"its batch holds a value that cannot leave a worker ({error})"
+            last = self._job.steps[-1].name if self._job.steps else SOURCE
+            raise StepError(last, chain.whereabouts[1], cause) from error
+        ns = time.perf_counter_ns() - start
+        self._slots[slot].filled(span[1])
+        return *span, ns
 
     def count(self, epoch: int, units: Array, stop: int) -> tuple[Array, int]:
-        return self.producer.count(epoch, units, stop)
+        return self._producer.count(epoch, units, stop)
 
 
 def main() -> None:
@@ -46,7 +66,7 @@ def main() -> None:
     threading.Thread(target=_outlive_no_parent, args=(parent,), daemon=True).start()
     for descriptor in (socket, whereabouts, memory, *slots):
         os.set_inheritable(descriptor, False)  # a step's own children must not hold them open
-    shared = memoryview(Slot(whereabouts).mapping(WHEREABOUTS_BYTES))[:WHEREABOUTS_BYTES]
+    shared = Slot(whereabouts).mapping(WHEREABOUTS_BYTES)[:WHEREABOUTS_BYTES]
     chain.whereabouts = shared.cast("q")  # type: ignore[assignment]
     station, connection = Station(memory, [Slot(slot) for slot in slots]), Connection(socket)
     try:
@@ -64,7 +84,7 @@ def _answer(station: Station, method: str, arguments: tuple[Any, ...]) -> tuple[
     try:
         return getattr(station, method)(*arguments), None
     except Exception as error:
-        text = "".join(traceback.format_exception(error.__cause__ or error))
+        text = WorkerTraceback.text(error)
         if isinstance(error, StallmapError):
             return error, text
         return StallmapError(f"a worker failed: {type(error).__name__}: {error}"), text

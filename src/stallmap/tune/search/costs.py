@@ -3,12 +3,13 @@
 It runs on every core at once, so that its times include the contention that real workers meet.
 """
 
+import math
 import resource
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,10 +18,13 @@ from stallmap.model.errors import UsageError
 from stallmap.tune import seeding
 from stallmap.tune.chain import Chain
 from stallmap.tune.errors import naming_samples
-from stallmap.tune.loading import batches
+from stallmap.tune.loading import batches, transport
+from stallmap.tune.loading.arenas import SlotArena
 from stallmap.tune.loading.memory import Slot
-from stallmap.tune.loading.pieces import PieceWriter, read_pieces
+from stallmap.tune.loading.pieces import Made, Stacker
 from stallmap.tune.loading.pool import Pool
+from stallmap.tune.loading.producer import Assignment
+from stallmap.tune.search import rehearsal
 from stallmap.tune.search.grid import Grid
 from stallmap.tune.search.storage_costs import StorageMeter
 from stallmap.tune.source import Source
@@ -61,6 +65,21 @@ class Costs:
 
     def over(self, quantity: str, start: int, stop: int | None = None) -> float:
         return sum(self.total(quantity, stage) for stage in range(start, stop or self.stages))
+
+    def rehearsed(self, quantity: str, split: int) -> float | None:
+        """For all the measured items, if the split's remainder was cheap enough."""
+        units = self.total("rehearsed", split)
+        every = self.total("outputs", split) if split else len(self.source)
+        return self.total(quantity, split) * every / units if units else None
+
+    def variation(self, stage: int) -> float:
+        """Of an item's time from this stage on: its standard deviation over its mean."""
+        total = self.over("wall", stage)
+        squares = self.total("squares", stage) * len(self.source)
+        return math.sqrt(max(0, squares / total**2 - 1)) if total else 0
+
+    def one_to_one(self, split: int) -> bool:
+        return len({self.total("outputs", stage) for stage in range(split, self.stages)}) == 1
 
     @property
     def samples(self) -> int:
@@ -107,12 +126,13 @@ def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float) -> Totals:
     source, totals = recipe.source, Totals()
     chain = Chain(recipe.steps, skip_errors=grid.skip_errors)
     _warm_up(chain, source, totals)
-    stages = range(len(recipe.steps) + 1)
+    stages = range(len(chain.steps) + 1)
     meters = [StorageMeter(keep=0 < stage <= recipe.deepest_split) for stage in stages]
     held: list[Keyed] = []
     waits = _waits()
     for position in np.random.RandomState(0).permutation(len(source)).tolist():
         samples: list[Keyed] = []
+        before = [totals.sums["wall", stage] for stage in stages]
         for stage, meter in enumerate(meters):
             with _timed(totals, stage):
                 samples = (
@@ -120,6 +140,8 @@ def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float) -> Totals:
                 )
             totals.sums["outputs", stage] += len(samples)
             meter.add(samples)
+        own = [totals.sums["wall", stage] - before[stage] for stage in stages]
+        totals.sums.update({("squares", stage): sum(own[stage:]) ** 2 for stage in stages})
         if meters[-1].bytes < _HELD_BYTES or not held:
             held += samples[: grid.batch_size - len(held)]
         totals.numbers.append(source.numbers[position])
@@ -131,12 +153,36 @@ def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float) -> Totals:
         totals.sums.update({(name, stage): round(total) for name, total in meter.totals().items()})
         if meter.unstorable:
             totals.unstorable[stage] = meter.unstorable
-    if held:
-        scale = totals.sums["outputs", stages[-1]] / len(held)
-        totals.sums.update({(name, 0): round(ns * scale) for name, ns in _batching(held).items()})
     totals.sums["waits", 0] = _waits() - waits
     totals.sums["skipped", 0] = len(chain.skipped)
+    if held:
+        scale = totals.sums["outputs", stages[-1]] / len(held)
+        totals.sums.update(
+            {name: round(own * scale) for name, own in _batching(chain, held).items()}
+        )
+        for split, meter in enumerate(meters):
+            _rehearse(recipe, grid, totals, split, meter)
     return totals
+
+
+def _rehearse(recipe: Recipe, grid: Grid, totals: Totals, split: int, meter: StorageMeter) -> None:
+    """Only where a batch is quick, and the steps never wait."""
+    sums, last = totals.sums, len(recipe.steps)
+    if (split and not meter.kept) or split not in (grid.splits or [split]):
+        return
+    stages = range(split + 1 if split else 0, last + 1)
+    units = sums["outputs", split] if split else len(totals.numbers)
+    unit_ns = (sum(sums["wall", stage] for stage in stages) + sums["batching", 0]) / units
+    stride = -(-grid.batch_size * units // max(units, sums["outputs", last]))
+    if unit_ns * min(stride, units) > rehearsal.BUDGET_NS:
+        return
+    numbers = set(totals.numbers)
+    tried = [at for at, number in enumerate(recipe.source.numbers) if number in numbers]
+    origin, memory = meter.kept or (recipe.source.pick(tried), None)
+    job = Assignment(origin, split, recipe.steps[split:], 0, grid.skip_errors)
+    for name, ns in rehearsal.rehearse(job, memory, unit_ns, stride, grid.batch_size).items():
+        sums[name, split] = round(ns * units)
+    sums["rehearsed", split] = units
 
 
 def _waits() -> int:
@@ -166,16 +212,24 @@ def _timed(totals: Totals, stage: int) -> Iterator[None]:
     totals.sums["cpu", stage] += min(cpu, wall)
 
 
-def _batching(samples: list[Keyed]) -> dict[str, int]:
-    """The worker's and the consumer's time for these samples, once the slot's pages exist."""
-    slot = Slot()
+def _batching(chain: Chain, samples: list[Keyed]) -> Counter[tuple[str, int]]:
+    """What these samples cost as a batch, once the slot's pages exist and the steps are warm."""
+    slot, stacker = Slot(), Stacker()
     for _ in range(2):
-        start = time.process_time_ns()
-        writer = PieceWriter(slot, len(samples))
-        for key, value in samples:
-            writer.add(key[0], value)
-        span = writer.finish(None)
-        written = time.process_time_ns()
-        with suppress(batches.MismatchError):
-            batches.collate(read_pieces(slot, *span, copy=False)[0], None)
-    return {"batching": written - start, "consuming": time.process_time_ns() - written}
+        own, start, arena = Totals(), time.process_time_ns(), SlotArena(slot)
+        pieces = stacker.pieces(samples, len(samples), arena)
+        span = transport.write([Made(pieces, [])], arena)
+        own.sums["batching", 0] = (written := time.process_time_ns()) - start
+        try:
+            batch = batches.collate(transport.read(slot, *span, copy=False)[0].pieces, None)
+        except batches.MismatchError:  # such samples get the user's own `collate`
+            if chain.batch_steps:
+                raise UsageError(
+                    "batched steps need samples with the same keys and members"
+                ) from None
+        own.sums["consuming", 0] = time.process_time_ns() - written
+        for place in chain.batch_steps:
+            own.sums["outputs", place + 1] = len(samples)
+            with _timed(own, place + 1):
+                batch = chain.apply_to_batch(place, (samples[0][0][0], 0, 0), batch)
+    return own.sums

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+_LARGE_READ = 2**18
 _STILL_COLD = 0.02
 """The share of the pages that may stay: another process can have a few in use."""
 
@@ -67,7 +68,7 @@ class Disk:
 
 
 def time_disk(folder: Path) -> Disk | None:
-    """Cold reads, small and large, of a file of our own. None where nothing can be made cold."""
+    """Cold reads at random, small and large, of our own file. None if it cannot be made cold."""
     path, size, seeks = folder / "disk", 32 * 2**20, 64
     path.write_bytes(np.random.default_rng(0).bytes(size))
     try:
@@ -79,8 +80,12 @@ def time_disk(folder: Path) -> Disk | None:
                 os.pread(file.fileno(), 1, place * size // seeks)
             seek_ns = (time.perf_counter_ns() - start) / seeks
         evict([str(path)])
-        start = time.perf_counter_ns()
-        preload([str(path)])
-        return Disk(seek_ns, (time.perf_counter_ns() - start) / size)
+        buffer = bytearray(_LARGE_READ)
+        with path.open("rb", buffering=0) as file:
+            start = time.perf_counter_ns()
+            for place in np.random.default_rng(0).permutation(size // _LARGE_READ).tolist():
+                os.preadv(file.fileno(), [buffer], place * _LARGE_READ)
+            spent = time.perf_counter_ns() - start
+        return Disk(seek_ns, max(0, spent - seek_ns * size / _LARGE_READ) / size)
     finally:
         path.unlink()

@@ -1,7 +1,11 @@
 """A strategy's throughput, offline time and size, from the instrumented pass alone."""
 
+import math
 from dataclasses import dataclass
+from mmap import PAGESIZE
+from statistics import NormalDist
 
+from stallmap.tune.loading.feed import TASK_NS
 from stallmap.tune.search.costs import Costs
 from stallmap.tune.search.grid import Storage, Strategy
 from stallmap.tune.search.page_cache import Disk
@@ -47,25 +51,35 @@ class Model:
 
     def _online_ns(self, strategy: Strategy) -> float:
         """The slowest of the workers, the cores, the consumer and the disk sets the pace."""
-        costs, (split, compression, _) = self.costs, strategy.storage
+        costs, (split, compression, _), workers = self.costs, *strategy[:2]
         first = split + 1 if split else 0
-        extra = costs.total("batching")
-        if split:
-            extra += costs.total(
-                f"read {'none' if strategy.cache == 'memory' else compression}", split
-            )
-        wall, cpu = costs.over("wall", first) + extra, costs.over("cpu", first) + extra
+        cpu, consumer = costs.over("cpu", first) + costs.total("batching"), costs.total("consuming")
+        waiting = costs.over("wall", first) - costs.over("cpu", first)
+        if (rehearsed := costs.rehearsed("worker" if workers else "inline", split)) is not None:
+            cpu, consumer = rehearsed, (workers and costs.rehearsed("consumer", split)) or 0
+        mapped = strategy.cache == "memory" or (strategy.cache == "warm" and compression == "none")
+        if split and not mapped:
+            cpu += costs.total(f"read {compression}", split)
         transfer = 0.0
         if strategy.cache == "cold" and self.disk:
             size = self.stored_bytes(strategy.storage) if split else self.source_bytes or 0
             transfer = size * self.disk.ns_per_byte
-            wall += transfer + costs.total("outputs", split) * self.disk.seek_ns
-        consumer = costs.total("consuming")
-        if not strategy.workers:
+            reads = costs.total("outputs", split)
+            # Small records share a page, which is read once.
+            waiting += (
+                transfer + (min(reads, size / PAGESIZE) if split else reads) * self.disk.seek_ns
+            )
+        wall = cpu + waiting
+        if not workers:
             return wall + consumer
-        messages = costs.hand_off_ns * costs.samples / self.batch_size
+        tasks = min(costs.samples / self.batch_size, wall / TASK_NS + workers)
+        messages = costs.hand_off_ns * tasks
+        # Uneven items leave the busiest worker with more than its share. Stored parts are even.
+        even = split and costs.total("outputs", split) > len(costs.source)
+        spread = 0 if even else costs.variation(first) * math.sqrt(workers / len(costs.source))
+        busiest = 1 + spread * NormalDist().inv_cdf((workers - 0.375) / (workers + 0.25))
         return max(
-            (wall + messages / 2) / strategy.workers,
+            (wall * busiest + messages / 2) / workers,
             (cpu + consumer + messages) / self.cores,
             consumer + messages / 2,
             transfer,

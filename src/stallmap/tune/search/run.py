@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from stallmap.model.errors import UsageError
+from stallmap.model.errors import StallmapError, UsageError
 from stallmap.model.reading import Reading
 from stallmap.model.units import listed
 from stallmap.record.machine import Sample, Sampler
@@ -18,22 +18,25 @@ from stallmap.topics.strategies.layout import TrialFacts
 from stallmap.tune.errors import naming_samples
 from stallmap.tune.loading.pool import Pool
 from stallmap.tune.probe import probe
-from stallmap.tune.search import tables
+from stallmap.tune.search import race, tables
 from stallmap.tune.search.costs import Costs, measure
 from stallmap.tune.search.grid import Grid, Strategy, usable_cores
 from stallmap.tune.search.lab import Lab, scratch_folder
 from stallmap.tune.search.page_cache import time_disk
 from stallmap.tune.search.prediction import Model, Pass
-from stallmap.tune.search.shortlist import shortlist
+from stallmap.tune.search.shortlist import Rank, finalists, shortlist
 from stallmap.tune.search.space import Space, source_files
 from stallmap.tune.shards import folders
 from stallmap.tune.shards.manifest import Plan
 from stallmap.tune.shards.store import spare_memory
 from stallmap.tune.steps import Recipe
+from stallmap.tune.verdict import lost_race
 
 _SAMPLING_S = 0.1
 _BATCHES_PER_WORKER = 2
 _DISTURBING = 0.2
+_AFTERWARDS = 4
+"""For the progress bar: the final and the race take about as long as this many strategies."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +56,17 @@ class Results:
     reading: Reading
     steps: pl.DataFrame
     predictions: pl.DataFrame
+    race: pl.DataFrame
 
 
 def search(request: Request) -> Results:
     recipe, grid = request.recipe, request.grid
-    with Pool() as pool, scratch_folder(request.scratch) as scratch, naming_samples(recipe.source):
+    with (
+        Pool() as pool,
+        Pool() as rivals,
+        scratch_folder(request.scratch) as scratch,
+        naming_samples(recipe.source),
+    ):
         cores = usable_cores()
         pool.first(cores)  # they start up side by side
         if deepest := max(grid.splits or [recipe.deepest_split]):
@@ -69,7 +78,8 @@ def search(request: Request) -> Results:
         table = tables.Tabulator(recipe, costs, model.batch_size)
         data_set = _data_set(recipe, model)
         predicted = [model.predict(strategy) for strategy in space.strategies()]
-        rounds = _rounds(request, predicted, table, data_set)
+        rank = _ranker(table, data_set)
+        rounds = _rounds(request, predicted, rank)
         most = max(sum(map(model.stored_bytes, {s.storage for s in round_})) for round_ in rounds)
         folders.check_space(str(scratch), most, "give another --scratch, or fewer --samples")
         lab = Lab(
@@ -78,11 +88,13 @@ def search(request: Request) -> Results:
             source_files=files,
             pool=pool,
             scratch=scratch,
-            cores=cores,
-            batch_size=model.batch_size,
+            model=model,
             skip_errors=grid.skip_errors,
         )
-        outcomes, readings = _try(lab, rounds, request)
+        asked, outcomes, readings = _try(lab, rounds, request, rank)
+        raced, unraced = _race(lab, rivals, space, rank(outcomes, request.goal)[0], grid.repeats)
+    races = table.race(raced)
+    lost = lost_race(races, None)
     trials, steps = table.trials(outcomes), table.steps()
     activity = tables.machine_counters(outcomes, trials["trial"].to_list(), readings)
     reading = Reading(
@@ -100,11 +112,13 @@ def search(request: Request) -> Results:
         ),
         warnings=(
             *space.warnings(),
-            *_not_cold(recipe, rounds, outcomes, grid.repeats),
+            *_not_cold(recipe, asked, outcomes),
+            *unraced,
+            *([lost.title] if lost else []),  # saved results keep their warnings
             *_disturbed(readings, cores),
         ),
     )
-    return Results(reading, steps, _predictions(table.trials(predicted), trials))
+    return Results(reading, steps, _predictions(table.trials(predicted), trials), races)
 
 
 def _space(request: Request, costs: Costs, files: list[str], cores: int, scratch: Path) -> Space:
@@ -126,19 +140,20 @@ def _data_set(recipe: Recipe, model: Model) -> DataSet:
     return DataSet(round(costs.samples * len(recipe.source) / len(costs.source)), sample_bytes)
 
 
-def _rounds(
-    request: Request, predicted: list[Pass], table: tables.Tabulator, data_set: DataSet
-) -> list[list[Strategy]]:
+def _ranker(table: tables.Tabulator, data_set: DataSet) -> Rank:
+    def rank(outcomes: Sequence[Pass], goal: Goal) -> list[Strategy]:
+        by_key = {table.key(outcome.strategy): outcome.strategy for outcome in outcomes}
+        ranking = rank_strategies(table.trials(outcomes), goal, data_set)
+        return [by_key[key] for key in ranking.table.select(tables.KEY).iter_rows()]
+
+    return rank
+
+
+def _rounds(request: Request, predicted: list[Pass], rank: Rank) -> list[list[Strategy]]:
     """The strategies to run, in groups whose shards exist at the same time."""
     strategies = [outcome.strategy for outcome in predicted]
     if request.grid.exhaustive:
         return [list(same) for _, same in itertools.groupby(strategies, lambda s: s.storage)]
-    by_key = {table.key(strategy): strategy for strategy in strategies}
-
-    def rank(outcomes: Sequence[Pass], goal: Goal) -> list[Strategy]:
-        ranking = rank_strategies(table.trials(outcomes), goal, data_set)
-        return [by_key[key] for key in ranking.table.select(tables.KEY).iter_rows()]
-
     plan = request.built
     built = [
         s.storage for s in strategies if plan and s.storage[:2] == (plan.split, plan.compression)
@@ -151,23 +166,49 @@ def _rounds(
 
 
 def _try(
-    lab: Lab, rounds: list[list[Strategy]], request: Request
-) -> tuple[list[Pass], list[Sample]]:
-    total, done = request.grid.repeats * sum(map(len, rounds)), itertools.count(1)
+    lab: Lab, rounds: list[list[Strategy]], request: Request, rank: Rank
+) -> tuple[list[Strategy], list[Pass], list[Sample]]:
+    """What was asked for in each trial, what came of it, and the machine's activity."""
+    repeats = request.grid.repeats
+    total = repeats * (sum(map(len, rounds)) + _AFTERWARDS)
+    asked: list[Strategy] = []
     outcomes: list[Pass] = []
     readings: list[Sample] = []
+
+    def run(strategies: Sequence[Strategy], numbers: range) -> None:
+        """The repeats take turns, so that a drift in the machine's speed favours no strategy."""
+        for repeat, strategy in itertools.product(numbers, strategies):
+            asked.append(strategy)
+            outcomes.append(lab.trial(strategy, repeat))
+            request.progress(min(1, len(outcomes) / total))
+
     with Sampler(readings.append, _SAMPLING_S):
         for strategies in rounds:
-            outcomes += lab.run(
-                strategies, request.grid.repeats, lambda: request.progress(next(done) / total)
-            )
-    return outcomes, readings
+            lab.clear()
+            for strategy in strategies:
+                lab.built(strategy.storage)
+            run(strategies, range(repeats))
+        if not request.grid.exhaustive:
+            run(finalists(outcomes, rank(outcomes, request.goal)), range(repeats, 3 * repeats))
+    return asked, outcomes, readings
 
 
-def _not_cold(
-    recipe: Recipe, rounds: list[list[Strategy]], outcomes: list[Pass], repeats: int
-) -> list[str]:
-    asked = [strategy for strategies in rounds for strategy in strategies * repeats]
+def _race(
+    lab: Lab, rivals: Pool, space: Space, winner: Strategy, rounds: int
+) -> tuple[race.Race | None, list[str]]:
+    """The race, or why there was none."""
+    if not race.has_torch():
+        return None, []
+    try:
+        return race.race(lab, rivals, winner, race.entrants(space, winner), rounds), []
+    except StallmapError as error:
+        cause = str(error).strip().splitlines()[-1].removeprefix("a worker failed: ")
+        return None, [
+            f"torch's DataLoader could not run this pipeline, so it was not raced: {cause}"
+        ]
+
+
+def _not_cold(recipe: Recipe, asked: list[Strategy], outcomes: list[Pass]) -> list[str]:
     failed = [a for a, outcome in zip(asked, outcomes, strict=True) if a != outcome.strategy]
     names = dict.fromkeys(recipe.split_name(strategy.storage.split) for strategy in failed)
     if not names:

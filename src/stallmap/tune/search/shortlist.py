@@ -1,5 +1,6 @@
 """Which predicted strategies the quick search really runs."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,8 @@ Rank = Callable[[Sequence[Pass], Goal], list[Strategy]]
 _STORAGES = 3
 _SPLITS = 2
 _WORKER_COUNTS = 2
+_FINALISTS = 3
+_CLOSE = 1.25
 _MARGIN = 1.5
 """How far off a prediction may be."""
 
@@ -48,6 +51,16 @@ def shortlist(
         chosen.append(max(stored, key=lambda outcome: outcome.offline_ns or 0).strategy)
         chosen += [pick(stored, key=lambda o: o.stored_bytes).strategy for pick in (min, max)]
     return list(dict.fromkeys(chosen))
+
+
+def finalists(outcomes: Sequence[Pass], ranked: Sequence[Strategy]) -> list[Strategy]:
+    """The leaders, if noise could have decided between them."""
+    times = {
+        strategy: statistics.fmean(o.online_ns for o in outcomes if o.strategy == strategy)
+        for strategy in ranked[:_FINALISTS]
+    }
+    close = [s for s, ns in times.items() if 1 / _CLOSE <= ns / times[ranked[0]] <= _CLOSE]
+    return close if len(close) > 1 else []
 
 
 def _scaled(goal: Goal, factor: float) -> Goal:

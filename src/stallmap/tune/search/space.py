@@ -58,7 +58,7 @@ class Space:
     def warnings(self) -> Iterator[str]:
         recipe, totals = self.recipe, self.model.costs.totals
         if not recipe.deepest_split:
-            yield "the first step is not declared deterministic, so nothing can be stored"
+            yield f"{recipe.why_nothing_stored}, so nothing can be stored"
         for stage in sorted(totals.unseeded):
             yield (
                 f"step {recipe.steps[stage - 1].name!r} takes `rng` and also draws from a global "
@@ -66,7 +66,7 @@ class Space:
             )
         if skipped := self.model.costs.total("skipped"):
             yield f"{skipped:,.0f} of the measured samples failed and were skipped"
-        big = {recipe.split_name(s.split): 0 for s in self._storages() if not self._fits(s)}
+        big = {recipe.split_name(s.split): 0 for s in self._storages() if not self.fits(s)}
         if big:
             yield (
                 f"the whole data set will not stay in memory ({size(self.spare_memory)} to spare) "
@@ -101,13 +101,13 @@ class Space:
 
     def _caches(self, storage: Storage) -> Sequence[Cache]:
         """The measured items always fit in memory. What counts is whether all of them do."""
-        usual: Cache = "warm" if self._fits(storage) else "cold"
+        usual: Cache = "warm" if self.fits(storage) else "cold"
         caches = self.grid.caches or (CACHES if self.grid.exhaustive else [usual])
-        copied = storage.split and self._fits(storage._replace(compression="none"))
+        copied = storage.split and self.fits(storage._replace(compression="none"))
         possible = {"cold": True, "warm": usual == "warm" or self.grid.caches, "memory": copied}
         return [cache for cache in dict.fromkeys(caches) if possible[cache]] or [usual]
 
-    def _fits(self, storage: Storage) -> bool:
+    def fits(self, storage: Storage) -> bool:
         model = self.model
         measured = model.stored_bytes(storage) if storage.split else model.source_bytes or 0
         return measured * len(self.recipe.source) / len(model.costs.source) <= self.spare_memory

@@ -13,6 +13,7 @@ from stallmap.tune.shards.file import (
     compressor,
     decompressor,
 )
+from stallmap.tune.shards.store import Shards
 from stallmap.tune.steps import Keyed
 
 _KEPT_BYTES = 32 * 2**20
@@ -27,6 +28,8 @@ class StorageMeter:
     def __init__(self, *, keep: bool) -> None:
         self.bytes = 0
         self.unstorable: str | None = None
+        self.kept: tuple[Shards, int] | None = None
+        """After `totals`: the shard, and the open file that holds it."""
         self._keep = keep
         self._encoding_ns = self._writing_ns = 0
         self._excerpts: list[bytearray] = []
@@ -60,6 +63,7 @@ class StorageMeter:
         info = self._writer.finish()
         if not info.records or self.unstorable:
             return totals
+        self.kept = Shards("memory", 0, "none", ("kept",), (info,)), self._memory.descriptor
         write, read = self._encoding_ns + self._writing_ns * scale, self._reading_ns() * scale
         for compression in COMPRESSIONS:
             compress, expand = compressor(compression), decompressor(compression)

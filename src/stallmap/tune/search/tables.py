@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,11 +13,19 @@ from stallmap.record.machine import Sample, counter_rows
 from stallmap.tune.search.costs import Costs
 from stallmap.tune.search.grid import Strategy
 from stallmap.tune.search.prediction import Pass
+from stallmap.tune.search.race import Race
 from stallmap.tune.steps import SOURCE, Recipe
+from stallmap.tune.verdict import OURS, THEIRS
 
 _CACHE_NAMES = {"cold": "cold", "warm": "warm", "memory": "application"}
 KEY = ("strategy", "compression", "threads", "shards", "cache")
 """The columns that tell one strategy from another."""
+_RACE = {
+    **dict.fromkeys(("loader", "strategy", "data"), pl.String),
+    "workers": pl.Int64,
+    **dict.fromkeys(("throughput_sps", "throughput_min_sps", "throughput_max_sps"), pl.Float64),
+    "rounds": pl.Int64,
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Tabulator:
                 "cpu_ns": costs.total("cpu", stage) / costs.samples,
                 "share": costs.total("wall", stage) / costs.over("wall", 0),
                 "output_bytes": None
-                if stage in unknown
+                if stage in unknown or (stage and self.recipe.steps[stage - 1].batched)
                 else costs.total("bytes", stage) / costs.samples,
                 "fan_out": costs.total("outputs", stage)
                 / costs.total("outputs", max(0, stage - 1)),
@@ -69,6 +78,23 @@ class Tabulator:
             for stage, name in enumerate(names)
         ]
         return pl.DataFrame(rows, schema_overrides={"output_bytes": pl.Float64})
+
+    def race(self, race: Race | None) -> pl.DataFrame:
+        """Fastest first, by the median round."""
+        runs = []
+        if race is not None:
+            storage, workers, _ = race.winner
+            runs = [(OURS, "shards", storage.split, workers, race.ours)]
+            runs += [
+                (THEIRS, "list", e.storage.split, e.workers, t) for e, t in race.theirs.items()
+            ]
+        rows = []
+        for loader, data, split, workers, times in runs:
+            rates = [self.costs.samples * 1e9 / ns for ns in times]
+            figures = statistics.median(rates), min(rates), max(rates), len(rates)
+            name = self.recipe.split_name(split)
+            rows.append((loader, name, data if split else "source", workers, *figures))
+        return pl.DataFrame(rows, _RACE, orient="row").sort("throughput_sps", descending=True)
 
 
 def stages(steps: pl.DataFrame) -> pl.DataFrame:

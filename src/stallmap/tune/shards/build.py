@@ -113,7 +113,7 @@ def _probed(
 ) -> tuple[int, float, float]:
     """The split, by default the deepest that can be stored, and its bytes an item."""
     if split is None and not recipe.deepest_split:
-        raise UsageError("there is nothing to store: the first step is not declared deterministic")
+        raise UsageError(f"there is nothing to store: {recipe.why_nothing_stored}")
     if split == 0:
         return 0, 0, 0
     with Pool() as pool:

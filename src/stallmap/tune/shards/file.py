@@ -18,6 +18,9 @@ from stallmap.tune.arrays import Array
 Compression = Literal["none", "gzip", "zstd"]
 COMPRESSIONS: tuple[Compression, ...] = ("none", "gzip", "zstd")
 
+record_checksum = xxhash.xxh3_64_intdigest
+"""Of a record as it is stored, and its number in the shard."""
+
 _MAGIC = b"STALLSH1"
 _ENTRY = struct.Struct("<4Q")  # offset, length, checksum, source item
 INDEX_BYTES = _ENTRY.size
@@ -32,6 +35,10 @@ class ShardInfo(msgspec.Struct, frozen=True):
     skipped: int
     bytes: int
     checksum: str
+
+
+def index_start(info: ShardInfo) -> int:
+    return info.bytes - _FOOTER.size - info.records * INDEX_BYTES
 
 
 def compressor(compression: Compression) -> Callable[[bytes | bytearray], bytes | bytearray]:
@@ -71,7 +78,7 @@ class ShardWriter:
 
     def add(self, item: int, record: bytes | bytearray) -> None:
         stored = self._compress(record)
-        checksum = xxhash.xxh3_64_intdigest(stored, len(self._index) // _ENTRY.size)
+        checksum = record_checksum(stored, len(self._index) // _ENTRY.size)
         self._index += _ENTRY.pack(self.bytes, len(stored), checksum, item)
         self._file.write(stored)
         self.bytes += len(stored)
@@ -86,7 +93,7 @@ class ShardWriter:
 
 
 class ShardReader:
-    """Reads with `pread`, not a mapping: memory stays flat, and a cut file is no bus error."""
+    """Reads with `pread`, and checks a record each time. It alone says what damage there is."""
 
     def __init__(self, descriptor: int, path: str, start: int = 0, size: int | None = None) -> None:
         """The shard is `size` bytes from `start`, or else the whole file."""
@@ -96,10 +103,10 @@ class ShardReader:
         if not footer.endswith(_MAGIC):
             raise damaged(path, "its end is missing")
         records, skipped, checksum, _ = _FOOTER.unpack(footer)
-        self._index_at = size - _FOOTER.size - records * _ENTRY.size
+        self.info = ShardInfo(records, skipped, size, f"{checksum:016x}")
+        self._index_at = index_start(self.info)
         if self._index_at < 0:
             raise damaged(path, "its footer is wrong")
-        self.info = ShardInfo(records, skipped, size, f"{checksum:016x}")
 
     def record(self, number: int) -> Array:
         """A record as it is stored, in memory of its own, checked against its checksum."""
@@ -112,7 +119,7 @@ class ShardReader:
                 os.preadv(self._descriptor, (view,), self._start + offset)
             except OSError as error:
                 raise damaged(self._path, str(error.strerror)) from error
-            if xxhash.xxh3_64_intdigest(view, number) == checksum:
+            if record_checksum(view, number) == checksum:
                 return data
         raise damaged(self._path, f"record {number} does not match its checksum")
 

@@ -1,6 +1,9 @@
 """One sample as bytes, without pickle. docs/formats/shards.md is the specification."""
 
+import math
 import struct
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,6 +19,7 @@ from stallmap.tune.steps import Keyed
 _LENGTH = struct.Struct("<I")
 _PLAIN = {type(None), bool, int, float, str}
 _unpack = msgspec.msgpack.Decoder().decode
+_unpack_key = msgspec.msgpack.Decoder(tuple[Key, msgspec.Raw]).decode
 
 
 class UnstorableError(Exception):
@@ -70,32 +74,71 @@ def decode(data: Array) -> Keyed:
     """Arrays in the sample are views of `data`."""
     end = _LENGTH.size + _LENGTH.unpack_from(data.data)[0]
     key, node = _unpack(data.data[_LENGTH.size : end])
-    return tuple(key), _rebuild(node, data, [end])
+
+    def value(node: list[Any]) -> Any:
+        nonlocal end
+        start = end + -end % 16
+        if node[0] == "bytes":
+            end = start + node[1]
+            return data[start:end].tobytes()
+        tag, dtype, shape, axes = node
+        array: Array = np.ndarray(shape, _dtype(dtype), data, start)
+        end = start + array.nbytes
+        if axes:
+            array = array.transpose(axes)
+        if tag == "array":
+            return array
+        return array[()] if tag == "scalar" else arrays.as_tensor(array)
+
+    return tuple(key), _rebuild(node, value)
 
 
-def _rebuild(node: Any, data: Array, end: list[int]) -> Any:
+def head(data: memoryview) -> tuple[Key, bytes, int]:
+    """A record's key, its node as stored, and where its blocks start."""
+    end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
+    key, node = _unpack_key(data[_LENGTH.size : end])
+    return key, bytes(node), end + -end % 16
+
+
+@dataclass(frozen=True)
+class Block:
+    """An array, tensor or scalar in C order, `offset` bytes after the start of the blocks."""
+
+    tag: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int
+    size: int
+
+
+def outline(stored_node: bytes) -> tuple[Any, int] | None:
+    """The sample with a `Block` for each block, and their bytes. None if any is of another kind."""
+    end, plain = 0, True
+
+    def block(node: list[Any]) -> Block | None:
+        nonlocal end, plain
+        if node[0] == "bytes" or node[3]:
+            plain = False
+            return None
+        dtype, start = _dtype(node[1]), end + -end % 16
+        end = start + math.prod(node[2]) * dtype.itemsize
+        plain = plain and end > start
+        return Block(node[0], dtype, tuple(node[2]), start, end - start)
+
+    value = _rebuild(_unpack(stored_node), block)
+    return (value, end) if plain else None
+
+
+def _rebuild(node: Any, block: Callable[[list[Any]], Any]) -> Any:
     if type(node) is not list:
         return node
     tag = node[0]
     if tag in ("list", "tuple", "dict"):
-        parts = [_rebuild(part, data, end) if type(part) is list else part for part in node[1:]]
+        parts = [_rebuild(part, block) if type(part) is list else part for part in node[1:]]
         if tag == "dict":
             return dict(zip(parts[::2], parts[1::2], strict=True))
         return parts if tag == "list" else tuple(parts)
-    if tag == "path":
-        return Path(node[1])
-    start = end[0] + -end[0] % 16
-    if tag == "bytes":
-        end[0] = start + node[1]
-        return data[start : end[0]].tobytes()
-    _, dtype, shape, axes = node
-    array: Array = np.ndarray(shape, _dtype(dtype), data, start)
-    end[0] = start + array.nbytes
-    if axes:
-        array = array.transpose(axes)
-    if tag == "array":
-        return array
-    return array[()] if tag == "scalar" else arrays.as_tensor(array)
+    return Path(node[1]) if tag == "path" else block(node)
 
 
 @cache

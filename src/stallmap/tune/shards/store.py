@@ -24,7 +24,7 @@ from stallmap.tune.shards.file import (
 )
 from stallmap.tune.steps import Keyed, Recipe
 
-_OPEN_FILES = 128
+OPEN_FILES = 128
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +112,7 @@ class Store:
             join(self._shards.folder, self._shards.names[number]),
             self._shards.infos[number],
         )
-        if len(self._readers) >= _OPEN_FILES:
+        if len(self._readers) >= OPEN_FILES:
             del self._readers[next(iter(self._readers))]
         if self._memory is not None:
             reader = ShardReader(self._memory, path, self._starts[number], info.bytes)
