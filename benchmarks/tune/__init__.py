@@ -1,1 +1,1 @@
-"""The search, the loader and its memory, on the three examples. See docs/benchmarks/tune.md."""
+"""The search, the loader and its memory, on the four examples. See docs/benchmarks/tune.md."""

@@ -1,4 +1,4 @@
-"""python -m benchmarks.tune [search] [loaders] [memory] [images] [audio] [text]
+"""python -m benchmarks.tune [search] [loaders] [grain] [memory] [images] [audio] [text] [tokens]
 
 Names narrow the run to those parts and examples.
 """
@@ -9,7 +9,12 @@ from benchmarks.harness import Scoreboard
 from benchmarks.tune import loaders, memory, search
 from benchmarks.tune.data import EXAMPLES
 
-PARTS = {"search": search.run, "loaders": loaders.run, "memory": memory.run}
+PARTS = {
+    "search": search.run,
+    "loaders": loaders.run,
+    "grain": loaders.run_grain,
+    "memory": memory.run,
+}
 
 
 def main(words: list[str]) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from benchmarks.harness import ROOT, workspace
 from stallmap.tune.pipeline import Pipeline, pipeline_in_file
 
+BY_SAMPLE, BATCHED = "make_pipeline", "make_batched"
+
 
 @dataclass(frozen=True)
 class Example:
@@ -17,6 +19,8 @@ class Example:
     pattern: str
     searched_items: int
     """Few enough that the whole grid takes a minute or two."""
+    forms: tuple[str, ...] = (BY_SAMPLE, BATCHED)
+    """The functions in its file that make a pipeline."""
 
     @property
     def file(self) -> Path:
@@ -33,8 +37,8 @@ class Example:
             os.link(file, scratch / f"{number:05}{file.suffix}")
         return scratch.rename(folder)
 
-    def pipeline(self) -> Pipeline:
-        return pipeline_in_file(str(self.file), [str(self.folder())])
+    def pipeline(self, form: str = BY_SAMPLE) -> Pipeline:
+        return pipeline_in_file(f"{self.file}:{form}", [str(self.folder())])
 
     def shards(self, label: str) -> Path:
         return workspace("tune") / f"{self.name}-{label}"
@@ -55,8 +59,9 @@ class Example:
 EXAMPLES = {
     example.name: example
     for example in (
-        Example("images", "opencv-doc", "*.jpg", 128),
+        Example("images", "opencv-doc", "*.jpg", 128, (BY_SAMPLE,)),
         Example("audio", "asterisk-core-sounds-en-wav", "*.wav", 256),
         Example("text", "python3.11-doc", "*.html", 32),
+        Example("tokens", "python3.11-doc", "*.txt", 256),
     )
 }

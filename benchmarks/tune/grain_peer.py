@@ -3,20 +3,35 @@
 import itertools
 import json
 import sys
+from typing import Any
 
 import grain
 import numpy as np
 from absl import flags
 
-from benchmarks.tune.data import EXAMPLES
-from benchmarks.tune.timing import rate
-from benchmarks.tune.work import BATCH, Work, works
+from benchmarks.tune.data import BY_SAMPLE, EXAMPLES
+from benchmarks.tune.timing import count, rate
+from benchmarks.tune.work import BATCH, works
+from stallmap.tune.search.peer import Work
+from stallmap.tune.shipping import Parcel
 
 SETTINGS = [(0, 0), (0, 2), (2, 0)]
 """Worker processes, and reading threads in each."""
 
 
-def collate(samples: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+class Shipped(Work):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Grain's own pickling cannot carry a script's cached functions to its workers.
+        return _opened, (Parcel.of((self.items, self.steps)),)
+
+
+def _opened(parcel: Parcel[Any]) -> Work:
+    return Shipped(*parcel.open())
+
+
+def collate(samples: list[Any]) -> Any:
+    if isinstance(samples[0], tuple):
+        return tuple(map(np.stack, zip(*samples, strict=True)))
     return np.stack(samples) if len({sample.shape for sample in samples}) == 1 else list(samples)
 
 
@@ -30,7 +45,7 @@ def measure(work: Work, processes: int, threads: int) -> float:
     iterator = iter(stream)
 
     def some() -> int:
-        return sum(map(len, itertools.islice(iterator, 8)))
+        return count(itertools.islice(iterator, 8))
 
     some()
     try:
@@ -41,9 +56,11 @@ def measure(work: Work, processes: int, threads: int) -> float:
 
 def main(name: str) -> None:
     flags.FLAGS.mark_as_parsed()
-    work = works(EXAMPLES[name])["same shards"]
+    example = EXAMPLES[name]
+    listed = works(example.pipeline(), example.shards(BY_SAMPLE))["a list"]
+    work = Shipped(listed.items, listed.steps)
     best, (processes, threads) = max((measure(work, *each), each) for each in SETTINGS)
-    print(json.dumps({"Grain, same shards": (best, f"{processes} processes, {threads} threads")}))
+    print(json.dumps((best, f"{processes} processes, {threads} threads")))
 
 
 if __name__ == "__main__":

@@ -1,101 +1,56 @@
-"""Print the rates of stallmap's loader, the best DataLoader for each work, and a plain loop."""
+"""Print the rates of stallmap's loader and of the best DataLoaders, for each form of an example."""
 
 import itertools
 import json
 import sys
-import warnings
-from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
-import numpy as np
-import torch
-from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
+from benchmarks.tune.data import BY_SAMPLE, EXAMPLES
+from benchmarks.tune.timing import Epoch, count, race, rate
+from benchmarks.tune.work import BATCH, works
+from stallmap.tune.search.peer import Peer, Setting, Work
+from stallmap.tune.shards.store import Shards
 
-from benchmarks.tune.data import EXAMPLES
-from benchmarks.tune.timing import Epoch, race, rate
-from benchmarks.tune.work import BATCH, Work, works
-
-SETTINGS = [(0, None), (1, 2), (2, 2), (2, 4), (3, 2)]
-"""Workers, which persist, and batches prefetched by each."""
-
-
-class Stream(IterableDataset):
-    """A map-style data set cannot give several samples for an index."""
-
-    def __init__(self, work: Work) -> None:
-        self.work = work
-
-    def __iter__(self) -> Iterator[Any]:
-        worker = get_worker_info()
-        start, stride = (worker.id, worker.num_workers) if worker else (0, 1)
-        for index in np.random.permutation(range(start, len(self.work), stride)):
-            yield from self.work.all_of(self.work.items[index])
+SETTINGS = [
+    *(Setting(workers, by_torch) for workers in (0, 2) for by_torch in (False, True)),
+    Setting(1, by_torch=True),
+    Setting(2, by_torch=True, prefetch=4),
+    Setting(3, by_torch=True),
+]
+FINALISTS, ROUNDS = 3, 7
 
 
-def count(loader: Any) -> int:
-    return sum(map(len, loader))
+def best_peers(all_work: dict[str, Work]) -> dict[str, Epoch]:
+    """Several go on to the race, so that a noisy heat cannot put out the best."""
 
+    def heat(holder: str, setting: Setting) -> float:
+        return rate(Peer(all_work[holder], BATCH, setting).epoch, seconds=0.1)
 
-def count_ragged(loader: Any) -> int:
-    """Arrays of different lengths travel quickest as one tensor, which is then split."""
-    return sum(len(values.split(lengths)) for values, lengths in loader)
-
-
-def joined(samples: list[np.ndarray]) -> tuple[torch.Tensor, list[int]]:
-    return torch.from_numpy(np.concatenate(samples)), [len(sample) for sample in samples]
-
-
-def listed(samples: list[np.ndarray]) -> list[torch.Tensor]:
-    return [torch.from_numpy(sample) for sample in samples]
-
-
-def data_loader(work: Work, workers: int, prefetch: int | None, ragged: bool) -> Epoch:
-    join = ragged and workers
-    loader = DataLoader(
-        Stream(work) if work.fans_out else work,
-        BATCH,
-        shuffle=not work.fans_out,
-        num_workers=workers,
-        prefetch_factor=prefetch,
-        persistent_workers=workers > 0,
-        collate_fn=joined if join else listed if ragged else default_collate,
-    )
-    next(iter(loader))
-    return partial(count_ragged if join else count, loader)
-
-
-def plain_loop(work: Work, first: np.ndarray, ragged: bool) -> Epoch:
-    """One core, with no loader: stacked samples go into one buffer, and ragged ones nowhere."""
-    buffer = np.empty((BATCH, *first.shape), first.dtype)
-
-    def epoch() -> int:
-        for at, index in enumerate(np.random.permutation(len(work)).tolist()):
-            sample = work[index]
-            if not ragged:
-                buffer[at % BATCH] = sample
-        return len(work)
-
-    return epoch
+    entries = sorted(itertools.product(all_work, SETTINGS), key=lambda entry: -heat(*entry))
+    return {
+        f"{holder}, {setting.workers} workers, prefetch {setting.prefetch}, stacked by "
+        f"{'torch' if setting.by_torch else 'NumPy'}": Peer(all_work[holder], BATCH, setting).epoch
+        for holder, setting in entries[:FINALISTS]
+    }
 
 
 def main(name: str) -> None:
-    warnings.filterwarnings("ignore", message=".*(worker processes|not writable)")
-    example = EXAMPLES[name]
-    pipeline, all_work = example.pipeline(), works(example)
-    few = list(itertools.islice(pipeline.samples(), 8))
-    ragged = len({sample.shape for sample in few}) > 1
-    ours = pipeline.loader(example.shards("tuned"), batch_size=BATCH, output="torch")
-    count(ours)
-    epochs, settings = {"stallmap": partial(count, ours)}, {"stallmap": "as tuned"}
-    for label, work in all_work.items():
-        best = max(SETTINGS, key=lambda each: rate(data_loader(work, *each, ragged)))
-        epochs[f"DataLoader, {label}"] = data_loader(work, *best, ragged)
-        settings[f"DataLoader, {label}"] = f"{best[0]} workers, prefetch {best[1]}"
-    epochs["plain loop"] = plain_loop(all_work["same split in a list"], few[0], ragged)
-    settings["plain loop"] = "one core, same split in a list"
-    rates = race(epochs, rounds=3)
-    print(json.dumps({label: (rates[label], settings[label]) for label in rates}))
+    example, epochs = EXAMPLES[name], {}
+    with ExitStack() as stack:
+        peers = {}
+        for form in example.forms:
+            pipeline, folder = example.pipeline(form), example.shards(form)
+            ours = stack.enter_context(pipeline.loader(folder, batch_size=BATCH, output="torch"))
+            count(ours)
+            epochs[form, "stallmap", ""] = partial(count, ours)
+            split = Shards.open(folder, pipeline._recipe).split
+            for steps in dict.fromkeys([BY_SAMPLE, form]):
+                if (steps, split) not in peers:
+                    peers[steps, split] = best_peers(works(example.pipeline(steps), folder))
+                epochs |= {(form, steps, how): epoch for how, epoch in peers[steps, split].items()}
+        rates = race({id(epoch): epoch for epoch in epochs.values()}, ROUNDS)
+    print(json.dumps([(*key, rates[id(epoch)]) for key, epoch in epochs.items()]))
 
 
 if __name__ == "__main__":

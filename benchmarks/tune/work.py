@@ -1,87 +1,43 @@
-"""An example's own functions, in the plain form that other loaders take."""
+"""The tuned split, in the plain forms that other loaders take."""
 
-import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.tune.data import Example
+from stallmap.tune.pipeline import Pipeline
+from stallmap.tune.search.peer import Work
 from stallmap.tune.shards.store import Shards, Store
-from stallmap.tune.shipping import Parcel
-from stallmap.tune.steps import Step
 
 BATCH = 32
 
 
-@cache
-def _generator(process: int) -> np.random.Generator:
-    return np.random.default_rng(process)
+class Ragged:
+    """Arrays that differ in length, end to end in one."""
 
-
-@dataclass(frozen=True)
-class Work:
-    """Nothing is seeded by sample, and nothing is checked."""
-
-    items: Sequence[Any]
-    steps: Sequence[Step]
-
-    @property
-    def fans_out(self) -> bool:
-        return any(step.is_generator for step in self.steps)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Grain's own pickling cannot carry a script's cached functions to its workers.
-        return _opened, (Parcel.of((self.items, self.steps)),)
+    def __init__(self, values: np.ndarray, lengths: list[int]) -> None:
+        self._values, self._edges = values, np.cumsum([0, *lengths]).tolist()
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self._edges) - 1
 
-    def __getitem__(self, index: int) -> Any:
-        value = self.items[index]
-        for step in self.steps:
-            value = _call(step, value)
-        return value
-
-    def all_of(self, item: Any) -> Iterator[Any]:
-        values = [item]
-        for step in self.steps:
-            results = (_call(step, value) for value in values)
-            values = [part for each in results for part in (each if step.is_generator else [each])]
-        return iter(values)
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._values[self._edges[index] : self._edges[index + 1]]
 
 
-def _opened(parcel: Parcel[Any]) -> Work:
-    return Work(*parcel.open())
+def _mapped(samples: list[np.ndarray], file: Path) -> Any:
+    """As a plain array, which is quicker to index than a `numpy.memmap`."""
+    ragged = len({sample.shape for sample in samples}) > 1
+    np.save(file, np.concatenate(samples) if ragged else np.stack(samples))
+    values = np.asarray(np.load(file, mmap_mode="r"))
+    file.unlink()
+    return Ragged(values, [*map(len, samples)]) if ragged else values
 
 
-def _call(step: Step, value: Any) -> Any:
-    return step.function(value, _generator(os.getpid())) if step.takes_rng else step.function(value)
-
-
-class _OnDisk:
-    def __init__(self, shards: Shards) -> None:
-        self._shards, self._store = shards, Store(shards)
-
-    def __len__(self) -> int:
-        return self._shards.records
-
-    def __getitem__(self, index: int) -> Any:
-        return self._store.sample(index)[1]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._shards,)
-
-
-def works(example: Example) -> dict[str, Work]:
-    """The whole pipeline, and what is left of it after the tuned split."""
-    recipe = example.pipeline()._recipe
-    shards = Shards.open(example.shards("tuned"), recipe)
-    stored, rest = _OnDisk(shards), recipe.steps[shards.split :]
-    return {
-        "online": Work([recipe.source.fetch(at) for at in range(len(recipe.source))], recipe.steps),
-        "same shards": Work(stored, rest),
-        "same split in a list": Work([stored[at] for at in range(len(stored))], rest),
-    }
+def works(pipeline: Pipeline, folder: Path) -> dict[str, Work]:
+    recipe = pipeline._recipe
+    shards = Shards.open(folder, recipe)
+    store, rest = Store(shards), recipe.steps[shards.split :]
+    samples = [store.sample(at)[1] for at in range(shards.records)]
+    mapped = _mapped(samples, folder.with_suffix(".npy"))
+    return {"a list": Work(samples, rest), "a memory map": Work(mapped, rest)}
