@@ -61,10 +61,10 @@ class Machine:
 
 @pytest.fixture
 def raced(monkeypatch):
-    def run(machine, budget=150, **fixes):
+    def run(machine, budget=150, on_device=False, **fixes):
         monkeypatch.setattr(race, "time", machine)
         proposals = [Proposal(name, name, name, own, fix=name) for name, own in fixes.items()]
-        done = race.Race(machine, proposals, Path(), lambda _: None)
+        done = race.Race(machine, proposals, Path(), lambda _: None, on_device=on_device)
         done.run(0.1, None, None, budget)
         return done, {arm.proposal.name: judge(arm, done.baseline) for arm in done.arms}
 
@@ -73,7 +73,7 @@ def raced(monkeypatch):
 
 @pytest.mark.parametrize("room", [1, 3, 99])
 def test_winners_are_measured_together_and_the_rest_go_on_after_a_failure(room, raced):
-    machine = Machine(0, room=room)
+    machine = Machine(0, between=0.01, room=room)
     done, tried = raced(
         machine,
         broken={"crashes": True},
@@ -116,6 +116,11 @@ def test_turns_take_the_machines_swings_out_of_the_gain(raced):
         return np.std([raced(own, real={"saves": 0.5})[1]["real"].gain for own in machines])
 
     assert error(room=2) < error(room=1) / 2
+
+
+def test_runs_on_a_device_take_no_turns(raced):
+    raced(machine := Machine(3, room=9), on_device=True, real={"saves": 0.25})
+    assert machine.most_alive == 1
 
 
 def test_runs_that_cannot_be_alive_together_go_one_by_one(raced):

@@ -48,12 +48,11 @@ def test_one_run_steps_while_the_other_and_its_worker_are_suspended(script, tmp_
     assert ends[2] - ends[1] < own[3] - own[1] - others_turn
 
 
-def test_a_rank_on_another_host_or_a_full_gpu_leaves_no_room():
+def test_a_rank_on_another_host_leaves_no_room():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as run:
         here, elsewhere = (Times(0, 1, [], [], pid) for pid in (run.pid, os.getpid()))
         assert room_for_runs(run.pid, [here]) > 1
         assert room_for_runs(run.pid, [here, elsewhere]) == 1
-        assert room_for_runs(run.pid, [Times(0, 1, [], [], run.pid, gpu_share=0.45)]) == 1
 
 
 def test_a_suspended_run_ends_when_stallmap_is_killed():

@@ -25,7 +25,7 @@ MOST_DRIFT = 0.1
 """The deviation, as a share of the mean, up to which a drift may outlast a short recording."""
 _DRIFT_PRIOR = 3
 """The extra weight of such drifts, which makes a thin recording inconclusive more readily."""
-_PAIR_OFFSET, _PRIOR_PAIRS = 0.02, 3
+_PAIR_OFFSET, _PRIOR_PAIRS = 0.03, 3
 """Two processes of one program differ by about this, which counts as much as so many pairs."""
 _TINY = 1e-24
 

@@ -25,8 +25,6 @@ class Times(msgspec.Struct):
     ends_ns: list[int]
     losses: list[float]
     pid: int = 0
-    gpu_share: float = 0
-    """Of its device's memory, what is in use by anyone."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from stallmap.record.endings import Times
 from stallmap.record.probe.limits import memory_quotas
 from stallmap.record.probe.trial.order import Order
 
-_OF_THE_HOST, _OF_A_GPU = 0.5, 0.8
-"""Shares of the memory. A fix may add loader workers, which take that of the host."""
+_OF_THE_MEMORY = 0.5
+"""A fix may add loader workers, which take more."""
 
 
 class Gate:
@@ -60,5 +60,4 @@ def room_for_runs(root: int, ranks: Sequence[Times]) -> int:
     if not ranks or not {rank.pid for rank in ranks} <= {process.pid for process in family}:
         return 1
     memory = min([psutil.virtual_memory().available + used, *memory_quotas()])
-    on_gpus = (_OF_A_GPU / rank.gpu_share for rank in ranks if rank.gpu_share)
-    return max(int(min([_OF_THE_HOST * memory / used, *on_gpus])), 1)
+    return max(int(_OF_THE_MEMORY * memory / used), 1)

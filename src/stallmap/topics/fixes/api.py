@@ -168,7 +168,9 @@ def try_fixes(
     if not (chosen := [*proposals(run, report.findings, modules), *own]):
         return Trials(report, None, None, scratch)
     say(f"trying {'; '.join(proposal.name for proposal in chosen)}")
-    race, stop = Race(runner, chosen, logs, say, _prefetched(run)), None
+    on_device = settings_of(run.facts).get("parameter_device") != "cpu"
+    race = Race(runner, chosen, logs, say, prefetched=_prefetched(run), on_device=on_device)
+    stop = None
     try:
         race.run((_step_ns(run) or 10**9) / 1e9, _epoch(run), steps, began + budget)
     except KeyboardInterrupt:

@@ -71,15 +71,14 @@ class Stopwatch:
                 action()
         order = self._order
         timed = len(self._ends_ns) + 1 - order.warmup
-        is_boundary = timed >= 0 and timed % (order.turn or order.steps) == 0
-        if is_boundary and torch.cuda.is_initialized():
+        if timed in (0, order.steps) and torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self._ends_ns.append(self._now_ns())
         self._losses.append([])
         if timed == order.steps:
             self._hand_in()
             self._hold()
-        elif is_boundary and order.turn:
+        elif order.turn and timed >= 0 and timed % order.turn == 0:
             self._await_turn()
 
     def _now_ns(self) -> int:
@@ -92,21 +91,19 @@ class Stopwatch:
                 print(self._place[1], *family, file=arrivals)
             if not releases.read(1):
                 os._exit(1)
+        _move_to_own_core(*self._place)
         self._waited_ns = time.perf_counter_ns() - self._ends_ns[-1]
 
     def _hand_in(self) -> None:
         rank, world_size = self._place
         losses = [sum(map(float, own)) for own in self._losses[:-1] if own]
-        result: dict[str, object] = {
+        result = {
             "rank": rank,
             "world_size": world_size,
             "ends_ns": self._ends_ns,
             "losses": losses,
             "pid": os.getpid(),
         }
-        if torch.cuda.is_initialized():
-            free, total = torch.cuda.mem_get_info()
-            result["gpu_share"] = 1 - free / total
         path = os.path.join(self._order.folder, f"{os.getpid()}.{os.uname().nodename}")
         with open(path, "w", encoding="utf-8") as file:
             json.dump(result, file)
@@ -118,3 +115,11 @@ class Stopwatch:
         while os.path.exists(self._order.began) and time.monotonic() < deadline:
             time.sleep(0.1)
         os._exit(1)
+
+
+def _move_to_own_core(rank: int, world_size: int) -> None:
+    """Cores differ in speed, and a process stays where it is. So all runs begin turns on one."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[rank * len(cores) // world_size % len(cores)]])
+        os.sched_setaffinity(0, cores)

@@ -39,9 +39,15 @@ class Race:
         proposals: Sequence[Proposal],
         logs: Path,
         say: Callable[[str], None],
+        *,
         prefetched: int = 0,
+        on_device: bool = False,
     ) -> None:
-        """`prefetched` is how many batches the script's own workers can hold."""
+        """`prefetched` is how many batches the script's own workers can hold.
+
+        Runs on a device take no turns: each would empty its queue, which hides the host's work.
+        """
+        self._on_device = on_device
         self._runner, self._logs, self._say = runner, logs, say
         self.baseline = Baseline()
         self.arms = [Arm([proposal]) for proposal in proposals]
@@ -58,7 +64,7 @@ class Race:
 
     def run(self, step_s: float, epoch: int | None, steps: int | None, deadline: float) -> None:
         """Every fix runs once, however late that is."""
-        self._scout(step_s, epoch, steps)
+        self._scout(step_s, epoch, steps, deadline)
         while field := self._field(deadline):
             number = len(self.baseline.steps_ns) - 1
             if self.turns:
@@ -84,7 +90,7 @@ class Race:
         names = frozenset(arm.proposal.name for arm in winners)
         return self._joint.setdefault(names, Arm([arm.proposal for arm in winners]))
 
-    def _scout(self, step_s: float, epoch: int | None, steps: int | None) -> None:
+    def _scout(self, step_s: float, epoch: int | None, steps: int | None, deadline: float) -> None:
         """The first baseline is longer. It shows what recurs, and so how long the others are."""
         fewest = max(_FEWEST_STEPS, 2 * self._prefetched)
         self.steps = steps or min(max(round(_SCOUTING_S / step_s), 2 * fewest), _MOST_STEPS)
@@ -95,18 +101,24 @@ class Race:
         seen = self._steps_of(run)
         if len(seen) < LEAST_STEPS:
             raise UsageError(f"the command makes {units.counted(made, 'step')}, too few to time")
-        start_s = run.wall_s - seen.sum() / 1e9
+        most = _MOST_STEPS if len(seen) == self.steps and not steps else len(seen)
+        step_s, start_s = seen.mean() / 1e9, run.wall_s - seen.sum() / 1e9
         cycle = period(seen)
         if epoch and math.lcm(cycle, epoch) <= len(seen):  # workers begin each epoch empty
             cycle = math.lcm(cycle, epoch)
-        wanted = steps or max(fewest, max(_TIMED_S, start_s / 2) * 1e9 / seen.mean())
+        wanted = steps or max(fewest, max(_TIMED_S, start_s / 2) / step_s)
         self.steps = min(math.ceil(wanted / cycle), len(seen) // cycle) * cycle
         self.baseline.period = cycle
         self._keep_baseline(0, run, None, seen, self._runs)
-        if (room := run.room) > 1:
-            turns = turns_for(self.steps, len(seen), seen.mean() / 1e9, cycle, self._prefetched)
-            self._room, self.turns = room, turns
-        self._wall_s[AS_IT_IS] = start_s + seen[: self.steps].sum() / 1e9
+        if run.room > 1 and not self._on_device:
+            # Turns leave little noise between runs, so that a few long ones say the most.
+            runs = FEWEST_RUNS * (1 + len(self.arms) + (len(self.arms) > 1))
+            lasting_s = min((deadline - time.monotonic()) / runs - start_s, 2 * start_s)
+            wanted = max(self.steps, lasting_s / step_s)
+            self._room = run.room
+            self.turns = turns_for(wanted, most, step_s, cycle, self._prefetched)
+        made = self.turns.steps if self.turns else self.steps
+        self._wall_s[AS_IT_IS] = start_s + made * step_s
 
     def _field(self, deadline: float) -> list[Arm]:
         """Who runs in the next round: first those with the fewest runs, as far as time allows."""
@@ -140,7 +152,7 @@ class Race:
 
     def _in_turns(self, field: Sequence[Arm], number: int, turns: Turns) -> None:
         """A run may fail for the others' sake, as over a port. Then all run alone from now on."""
-        twist, steps = self._twist(number + 1), turns.each_run * turns.length
+        twist, steps = self._twist(number + 1), turns.steps
         entries = [self._entry(AS_IT_IS, [], twist)]
         entries += [self._entry(arm.proposal.name, arm.parts, None) for arm in field]
         self._say(f"starting {len(entries)} runs, which take turns")

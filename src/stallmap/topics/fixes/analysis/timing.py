@@ -36,22 +36,26 @@ class Turns(NamedTuple):
 
     each_run: int
     settling: int
-    """The first steps of a turn find cold caches, or batches whose reading ended meanwhile."""
+    """The first steps of a turn find cold caches, or a batch that each worker read meanwhile."""
     timed: int
 
     @property
     def length(self) -> int:
         return self.settling + self.timed
 
+    @property
+    def steps(self) -> int:
+        return self.each_run * self.length
+
     def rows(self, steps: Floats) -> Floats:
         return steps.reshape(self.each_run, -1)[:, self.settling :]
 
 
-def turns_for(steps: int, most: int, step_s: float, cycle: int, prefetched: int) -> Turns | None:
-    """Enough to time `steps`, within `most` steps in all. None where that would be too few."""
-    settling = max(prefetched, 1)
-    timed = math.ceil(max(_TURN_S / step_s, LEAST_STEPS, 3 * settling) / cycle) * cycle
-    count = min(max(math.ceil(steps / timed), _FEWEST_TURNS), most // (settling + timed))
+def turns_for(steps: float, most: int, step_s: float, cycle: int, prefetched: int) -> Turns | None:
+    """Of about `steps` in all, and `most` at most. None where that allows too few."""
+    settling = max(math.ceil(prefetched / 2), 1)
+    timed = math.ceil(max(_TURN_S / step_s, 3 * settling) / cycle) * cycle
+    count = min(max(int(steps / (settling + timed)), _FEWEST_TURNS), most // (settling + timed))
     return Turns(count, settling, timed) if count >= _FEWEST_TURNS else None
 
 
