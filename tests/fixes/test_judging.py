@@ -142,6 +142,12 @@ def test_stray_long_steps_have_no_period():
     assert period(steps) == 1
 
 
+def test_a_slow_spell_has_no_period():
+    steps = np.random.default_rng(0).normal(1, 0.03, 70)
+    steps[25:] *= 1.5
+    assert period(steps) == 1
+
+
 def noisy(scale, seed):
     return CURVE + np.random.default_rng(seed).normal(0, scale, len(CURVE))
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import stallmap
+from tests.replay.test_causes import gpu_job
 
 TRAIN = """
     import os, torch
@@ -142,3 +143,9 @@ def test_a_report_points_to_try_only_where_it_can_test_the_advice(cli, fixtures)
     recordings = fixtures.parent / "replay" / "recordings"
     assert "`stallmap try -- COMMAND`" in cli("report", recordings / "plain+heap").out
     assert "stallmap try" not in cli("report", recordings / "plain+metrics").out
+
+
+@pytest.mark.parametrize(("fault", "points"), [({"load": 30}, True), ({"host": 80}, False)])
+def test_so_does_one_of_a_plain_trace(fault, points, cli, tmp_path):
+    out = cli("report", gpu_job(**fault).save(tmp_path / "trace")).out
+    assert ("stallmap try" in out) is points

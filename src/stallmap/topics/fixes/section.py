@@ -8,7 +8,7 @@ from stallmap.api.diagnosis import diagnose
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.model.tables.settings import settings_of
-from stallmap.record.probe.trial.fixes import BOLD, EXACT
+from stallmap.record.probe.trial.fixes import BOLD, CURED, CURED_BOLDLY, EXACT
 from stallmap.report.blocks import Axis, Block, Chart, Column, Section, Series, Table, Text
 from stallmap.report.columns import filled
 from stallmap.topics.fixes.analysis.outcome import TriedFix
@@ -34,11 +34,13 @@ _COLUMNS = (
 def pointers(profile: Profile) -> list[Section]:
     """Where `try` can test the advice."""
     from_pytorch = set(profile.facts.filter(name="producer", value="pytorch")["run"])
-    findings = [own for own in diagnose(profile) if own.run in from_pytorch and own.gain]
+    curable = (own for own in diagnose(profile) if own.cause in CURED + CURED_BOLDLY)
+    findings = [own for own in curable if own.run in from_pytorch]
     if not findings:
         return []
     run = profile.only(findings[0].run or "")
-    flag, fixes = "", "each fix that it can apply from outside"
+    flag = " --bold" * any(own.cause in CURED_BOLDLY for own in findings)
+    fixes = "each fix that it can apply from outside"
     if "torch_version" in settings_of(run.facts):
         findings = [own for own in findings if own.run == findings[0].run]
         advised = [

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stallmap.model.noise import (
     LEAST_STEPS,
@@ -20,6 +21,7 @@ _LONG = 0.25
 """A step that is longer than the usual one by this share holds something else."""
 _NEARLY_AS_WELL = 0.8
 _NEGLIGIBLE = 0.01
+_NEIGHBOURS = 4
 _TURN_S, _FEWEST_TURNS = 0.2, 3
 
 
@@ -62,12 +64,14 @@ def turns_for(steps: float, most: int, step_s: float, cycle: int, prefetched: in
 def period(steps: Floats) -> int:
     """The fewest steps after which the long ones recur, and 1 if none do.
 
-    Noise lengthens a step in one round only, so each place counts with its quickest round.
+    Noise lengthens a step in one round only, so each place counts with its quickest round. A slow
+    spell can last for several rounds, so each step is held against its neighbours.
     """
-    usual = np.quantile(steps, 0.25)
+    around = sliding_window_view(np.pad(steps, _NEIGHBOURS, "reflect"), 2 * _NEIGHBOURS + 1)
+    usual, excess = np.quantile(steps, 0.25), steps - np.quantile(around, 0.25, axis=1)
     recurring = {}
     for length in range(2, len(steps) // 2 + 1):
-        extra = steps[: len(steps) // length * length].reshape(-1, length).min(axis=0) - usual
+        extra = excess[: len(steps) // length * length].reshape(-1, length).min(axis=0)
         recurring[length] = extra[extra > _LONG * usual].sum() / length
     if (most := max(recurring.values(), default=0)) < _NEGLIGIBLE * steps.mean():
         return 1

@@ -28,6 +28,12 @@ EXACT = (
 )
 BOLD = ("tf32", "bf16", "channels_last", "compile")
 """These change the numerics, or take long to start."""
+CURED = (
+    *("loader", "worker_restart", "pageable_copy", "optimizer", "threads", "anomaly_mode"),
+    *("garbage_collection", "gradient_sync", "recompile"),
+)
+CURED_BOLDLY = ("precision", "layout", "fusion")
+"""The causes whose advice is one of these fixes, for traces that lack the settings to propose."""
 WORTH_A_TRIAL = 0.02
 """The least share of a step. Saving less cannot be told from noise in a few minutes."""
 
