@@ -71,7 +71,7 @@ def check_reported(calls: pl.DataFrame) -> BandwidthCheck | None:
         disagreeing=wrong.height,
         file_unit="GiB/s" if unit == _GIB else "GB/s",
         implied_group_size=_implied_group_size(wrong, unit),
-        examples=wrong.head(20).select(
+        examples=wrong.select(
             *shown, "algbw", "busbw", "reported_algbw_gbps", "reported_busbw_gbps"
         ),
     )

@@ -189,6 +189,6 @@ def disagreements(result: Communication) -> Iterator[Table]:
             check.examples.rename(printed),
             "line op group_name group_size bytes duration_ns "
             "algbw printed_algbw busbw printed_busbw",
-            note=f"{check.disagreeing:,} of {check.checked:,} rows disagree. These are the first.",
+            note=f"{check.disagreeing:,} of {check.checked:,} rows disagree.",
             terminal_rows=3,
         )

@@ -84,6 +84,6 @@ class Pause(Cause):
         extra = facts.detail.activity(member, tasks & (job.step == step), 1)
         if len(calm):
             extra = extra.beyond(facts.detail.activity(member, tasks & (job.step == calm[-1]), 1))
-        names = described(extra)
+        names = described(extra, on_device=kinds == DEVICE_WORK)
         doing = names and f"In step {job.steps.numbers[step]} the extra time is in {names}."
         return draft._replace(evidence=[*draft.evidence, doing])
