@@ -27,6 +27,7 @@ CASES = [
     Case("plain+made-in-loop", "plain", "host_code", "make_batch"),
     _with("plain+metrics", "rarely", "host_code", "log_metrics"),
     _with("plain+logging", "rarely", "host_code", "dump_weights"),
+    _with("plain+scaled", "cached", "host_code", "layer_scale"),
     Case("plain+deep+unfused", "plain+deep", "optimizer"),
     Case("plain+deep+anomaly", "plain+deep", "anomaly_mode"),
     _with("plain+checkpoint", "rarely", "checkpoint", "save_checkpoint"),

@@ -25,6 +25,14 @@ def test_the_gain_is_near_the_twins(job):
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
 
 
+def test_a_function_that_runs_briefly_between_operators_is_named():
+    top, *others = stallmap.diagnose(FOLDER / "plain+scaled")
+    assert (top.cause, top.location.function) == ("host_code", "layer_scale")
+    profile = stallmap.load(FOLDER / "plain+scaled")
+    between = stallmap.what_if(profile, without="launch").gain
+    assert top.gain + sum(own.gain for own in others) <= between + 0.01
+
+
 @pytest.mark.parametrize(("name", "cause"), [("anomaly", "anomaly_mode"), ("unfused", "optimizer")])
 def test_a_setting_is_named_only_where_it_is_on(fixtures, name, cause):
     found = stallmap.diagnose(fixtures / "faults" / f"small-{name}")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import random
 import zlib
 
@@ -17,6 +18,25 @@ VOCABULARY, LONGEST = 2000, 96
 def mlp(width: int = WIDTH, layers: int = 6) -> nn.Module:
     hidden = (part for _ in range(layers) for part in (nn.Linear(width, width), nn.ReLU()))
     return nn.Sequential(nn.Linear(WIDTH, width), *hidden, nn.Linear(width, CLASSES))
+
+
+def layer_scale(depth: int) -> float:
+    return sum(math.sin(depth * turn) ** 2 for turn in range(2000)) / 2000
+
+
+class Scaled(nn.Module):
+    """Each layer's share is worked out in Python, in well under a millisecond."""
+
+    def __init__(self, scale=layer_scale) -> None:
+        super().__init__()
+        self.scale, self.first, self.last = scale, nn.Linear(WIDTH, 64), nn.Linear(64, CLASSES)
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(40))
+
+    def forward(self, x):
+        x = self.first(x)
+        for depth, layer in enumerate(self.layers):
+            x = x + self.scale(depth) * layer(x).relu()
+        return self.last(x)
 
 
 class Encoder(nn.Module):

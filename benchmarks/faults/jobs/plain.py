@@ -1,5 +1,6 @@
 """A hand-written loop in one process."""
 
+import functools
 import gc
 import itertools
 import tempfile
@@ -27,6 +28,10 @@ def batches(on: set[str], steps: int):
 
 
 def build(on: set[str]) -> torch.nn.Module:
+    if "scaled" in on:
+        return (
+            parts.Scaled(functools.cache(parts.layer_scale)) if "cached" in on else parts.Scaled()
+        )
     model = parts.mlp(96, 150) if "deep" in on else parts.mlp()
     if "compile" in on:
         torch._dynamo.config.recompile_limit = 1000

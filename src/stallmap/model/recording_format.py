@@ -85,6 +85,8 @@ class Samples(Entry, tag="samples", frozen=True):
     callee: str | None = None
     leaf: str | None = None
     worker: _Count | None = None
+    lags: list[_Amount] = []
+    """For each of `times`, how much later the stack was seen."""
 
 
 AnyEntry = Header | Gauges | GpuGauges | Step | Remark | ProbeHeader | Noted | Samples

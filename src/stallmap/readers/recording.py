@@ -107,7 +107,9 @@ def _sample_rows(rank: int, entry: Samples) -> list[tuple[object, ...]]:
     innermost = entry.frames[-1] if entry.frames else (None, None, None)
     stack = "\n".join(samples.frame_text(*frame) for frame in entry.frames) or None
     place = (*innermost, entry.callee, entry.leaf, stack)
-    return [(rank, thread, entry.worker, *time, *place) for time in entry.times]
+    lags = entry.lags if len(entry.lags) == len(entry.times) else [None] * len(entry.times)
+    looks = zip(entry.times, lags, strict=True)
+    return [(rank, thread, entry.worker, *time, *place, lag) for time, lag in looks]
 
 
 def _header(source: Source, number: int, line: str) -> Header | ProbeHeader:

@@ -22,6 +22,7 @@ SCHEMA = pl.Schema(
         "callee": pl.String,  # the library function that this frame called
         "leaf": pl.String,  # the innermost library function below that one
         "stack": pl.String,  # the user's frames, outermost first, one a line
+        "lag_ns": pl.Int64,  # how long after `time_ns` Python let the sampler look
     }
 )
 

@@ -50,7 +50,7 @@ class Sampler:
         self._random = random.Random()
         self._usual_switch_s = sys.getswitchinterval()
         self.stacks = Stacks(threading.get_ident(), above)
-        self._times: dict[Stack, list[tuple[int, int]]] = {}
+        self._times: dict[Stack, list[tuple[int, int, int]]] = {}
 
     def run(self, goes_on: Callable[[], bool], after_batch: Callable[[], None]) -> None:
         """In a thread of its own, until `goes_on` says no."""
@@ -82,7 +82,8 @@ class Sampler:
         """The samples so far, as entries of the probe file."""
         times, self._times = self._times, {}
         return [
-            {"entry": "samples", **details, **stack._asdict(), "times": own}
+            {"entry": "samples", **details, **stack._asdict()}
+            | {"times": [look[:2] for look in own], "lags": [look[2] for look in own]}
             for stack, own in list(times.items())
         ]
 
@@ -90,7 +91,7 @@ class Sampler:
         stack, feeder = self.stacks.look()
         now = time.time_ns()
         following = now + int(self._interval_s * self._random.uniform(0.7e9, 1.3e9))
-        self._times.setdefault(stack, []).append((due, following - due))
+        self._times.setdefault(stack, []).append((due, following - due, max(now - due, 0)))
         self._on_sample(feeder, due, now)
         return following
 
@@ -117,6 +118,7 @@ def worker_samples(plan: Plan, start: int, end: int) -> Iterator[dict[str, objec
     for path in sorted(glob.glob(glob.escape(plan.scratch("worker")) + "*")):
         with open(path, encoding="utf-8") as file:
             for entry in (json.loads(line) for line in file if line.endswith("\n")):
+                del entry["lags"]
                 within = [own for own in entry.pop("times") if start <= own[0] < end]
                 times.setdefault(json.dumps(entry), []).extend(within)
     return ({**json.loads(entry), "times": own} for entry, own in times.items() if own)

@@ -23,6 +23,7 @@ CAUSES = (
     "sync:Sync",
     "optimizer:Optimizer",
     "host_code:HostCode",
+    "scattered_code:ScatteredCode",
     "launch:Launch",
     "communication:Communication",
     "layout:Layout",

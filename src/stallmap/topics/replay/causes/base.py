@@ -16,6 +16,8 @@ THINNED = 0.1
 """Work that users want is not removed. It runs this share as often, or takes this share as long."""
 THINNED_REACH = (0.75 / (1 - THINNED), 1 / (1 - THINNED))
 """From a quarter of it left, to none."""
+NAMES_A_CULPRIT = 0.3
+"""A function is named for some time if it has this share of it."""
 EXPLAINS = 0.6
 """One rank or stage explains a loss where fixing it alone wins this share of the gain."""
 

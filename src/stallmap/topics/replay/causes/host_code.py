@@ -10,6 +10,7 @@ from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
     LEAST_GAIN,
+    NAMES_A_CULPRIT,
     THINNED,
     THINNED_REACH,
     Cause,
@@ -73,7 +74,7 @@ class HostCode(Cause):
         if self._times[self._worst].mean() < LEAST_GAIN * self.job.timeline.step_ns:
             return None
         found = self.facts.culprit(self._worst, self._tasks)
-        return found if found and found.share >= 0.3 else None
+        return found if found and found.share >= NAMES_A_CULPRIT else None
 
     @cached_property
     def _kept(self) -> float:

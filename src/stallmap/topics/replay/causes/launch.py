@@ -27,7 +27,11 @@ class Launch(Cause):
         return LEAST_GAIN if self.facts.on_device else _LEAST_ON_HOST
 
     def change(self, state: State) -> State:
-        return self.job.less(state, "dispatch_ns")
+        """Host time that earlier fixes saved has made the launches earlier already."""
+        job = self.job
+        late = np.where(job.step >= 0, job.tasks["dispatch_ns"].to_numpy(), 0)
+        saved = (job.recorded.durations - state.durations).clip(0)
+        return state.lasting((state.durations - (late - saved).clip(0)).clip(0))
 
     def locate(self, gain: float) -> None:
         """Where the others wait for one rank, its host is the one to speed up."""

@@ -1,0 +1,81 @@
+"""One of the user's functions runs between operators, too briefly each time to be a stretch."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from stallmap.model import units
+from stallmap.model.statistics import Floats
+from stallmap.timeline.intervals import Intervals
+from stallmap.topics.replay.causes.base import NAMES_A_CULPRIT, THINNED, THINNED_REACH, Cause, Draft
+from stallmap.topics.replay.culprits import Culprit, sampled_culprit
+from stallmap.topics.replay.graph.tasks import Task
+from stallmap.topics.replay.job.job import State
+
+_BEYOND_DISPATCH_NS = 100_000
+
+
+class ScatteredCode(Cause):
+    kind, name, label = "hotspot", "host_code", "That function out from between the operators"
+    caveat = "The gain assumes that this code takes a tenth as long."
+
+    def _between_operators(self, member: int) -> Intervals:
+        time = self.facts.time_of(member, self.job.of_kind(Task.HOST))
+        for busy in self.facts.detail.host(member).activities.values():
+            time -= busy
+        long = time.lengths >= _BEYOND_DISPATCH_NS
+        return Intervals(time.starts[long], time.ends[long])
+
+    @cached_property
+    def _culprit(self) -> Culprit | None:
+        """PyTorch's own Python is the cost of launching."""
+        if (samples := self.facts.samples(0)).is_empty():
+            return None
+        # A sampler is late by about as long as such a gap lasts.
+        seen = samples.with_columns(pl.col("time_ns") + pl.col("lag_ns").fill_null(0))
+        found = sampled_culprit(seen, self._between_operators(0))
+        if not found or found.in_loop or (found.callee or "").startswith("torch."):
+            return None
+        return found if found.share >= NAMES_A_CULPRIT else None
+
+    @property
+    def _seen(self) -> float:
+        return self._culprit.share if self._culprit else 0
+
+    @property
+    def _credited(self) -> float:
+        """Late samples show the call that follows, so it has from what was seen to all the gaps."""
+        return (self._seen + 1) / 2
+
+    @cached_property
+    def _shares(self) -> Floats:
+        return self._credited * self.facts.shares_in(self._between_operators)
+
+    def reach(self, gain: float) -> tuple[float, float]:
+        whole = gain / self._credited
+        return whole * self._seen * THINNED_REACH[0], whole * THINNED_REACH[1]
+
+    def applies(self, fixed: State, won: float) -> bool:
+        return self._culprit is not None
+
+    def change(self, state: State) -> State:
+        return state.lasting(state.durations * (1 - self._shares * (1 - THINNED)))
+
+    def describe(self) -> Draft:
+        facts, job, culprit = self.facts, self.job, self._culprit
+        assert culprit is not None
+        times = job.by_step(self._shares * job.recorded.durations, job.of_kind(Task.HOST))[0]
+        return Draft(
+            f"{culprit} takes {times.mean() / job.timeline.step_ns:.0%} of each step"
+            + " on the host" * facts.on_device,
+            [
+                f"`{units.shorten(culprit.name, 70)}` runs between operators for "
+                f"{facts.each(float(times.mean()))}, in pieces of under a millisecond."
+            ],
+            advice=f"Compute once what `{culprit.name}` repeats, as with `@functools.cache`, or "
+            "replace its Python loops with operations on whole tensors.",
+            window=facts.step_window(0, int(np.argsort(times)[len(times) // 2])),
+            culprit=culprit,
+            whole_title=True,
+        )
