@@ -10,7 +10,7 @@ from stallmap.model.profile import Profile
 from stallmap.timeline.host import Host
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.sites import Layer, Sites, location_of
-from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays
+from stallmap.timeline.span_arrays import NONE, Mask, SpanArrays, spans_of
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.job import Job
 
@@ -41,15 +41,12 @@ class Detail:
     """The spans behind a job's tasks."""
 
     def __init__(self, run: Profile, job: Job) -> None:
-        self._job = job
+        self._run, self._job = run, job
         self._parts = {part.rank: part for part in run.ranks}
-        self._loaded: dict[int, pl.DataFrame] = {}
         self._hosts: dict[int, Host] = {}
 
     def spans(self, member: int) -> pl.DataFrame:
-        if member not in self._loaded:
-            self._loaded[member] = self._parts[self._job.ranks[member]].load()
-        return self._loaded[member]
+        return self.host(member).spans.frame
 
     def during(self, member: int, start: int, end: int) -> pl.DataFrame:
         """A member's spans that overlap a window."""
@@ -67,7 +64,8 @@ class Detail:
 
     def host(self, member: int) -> Host:
         if member not in self._hosts:
-            self._hosts[member] = Host(SpanArrays(self.spans(member)))
+            part = self._parts[self._job.ranks[member]]
+            self._hosts[member] = Host(spans_of(self._run, part))
         return self._hosts[member]
 
     def activity(self, member: int, tasks: Mask, steps: int) -> Activity:
@@ -87,7 +85,7 @@ class Detail:
         for site, name, total in sites.drop_nulls().iter_rows():
             (lines if site == "line" else names)[name] += total
         named = np.flatnonzero(host.driving & ~spans.is_frame & ~spans.is_step)
-        blank = time - spans.union(named)
+        blank = time - spans.union(named) if time else time
         frames = spans.named(host.driving & spans.is_frame, location_of)
         if blank and frames.any():
             names.update(dict(Layer(spans, frames, host.threads).charge(blank).iter_rows()))
@@ -111,7 +109,12 @@ class Detail:
 def _work_by_name(spans: SpanArrays, time: Intervals) -> Counter[str]:
     rows = np.flatnonzero(spans.is_work & ~spans.of_kind("comm"))
     rows = rows[time.within(spans.start[rows], spans.start[rows] + 1) > 0]
-    totals = spans.frame[rows].group_by("name").agg(pl.col("duration_ns").sum()).drop_nulls()
+    totals = (
+        spans.frame["name", "duration_ns"][rows]
+        .group_by("name")
+        .agg(pl.col("duration_ns").sum())
+        .drop_nulls()
+    )
     return Counter(dict(totals.iter_rows()))
 
 
