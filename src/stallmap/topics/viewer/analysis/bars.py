@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stallmap.model.columns import Texts, filled, rows_at
 from stallmap.model.tables.spans import KINDS
 from stallmap.timeline.sites import is_own_code
 from stallmap.timeline.span_arrays import NONE, Mask, Rows, SpanArrays
@@ -20,20 +21,20 @@ SAMPLED = "Sampled "
 """Begins the name of the lane of a thread's samples."""
 _THREADS_ABOVE = 2
 """Forward and backward. Further threads come last, or they would push the devices out of sight."""
+_LANE = ("device", "lane", "waits")
 _WHOLE = 0.9
 _WAITS = pl.col("device").is_not_null() & pl.col("kind").eq_missing("sync")
 """A stream's waits cover the kernels that they wait for, so they get a lane beside them."""
 
 
-def with_stacks_apart(spans: pl.DataFrame) -> pl.DataFrame:
+def with_stacks_apart(arrays: SpanArrays) -> pl.DataFrame:
     """Python stacks that would push operators out of sight get a lane, without libraries'
     frames."""
-    if not (spans["depth"] >= MOST_DEPTH).any():
-        return spans
-    arrays = SpanArrays(spans)
+    if not (arrays.frame["depth"] >= MOST_DEPTH).any():
+        return arrays.frame
     frames = arrays.is_frame & ~arrays.of_kind("input", "sync")
     if not frames.any():
-        return spans
+        return arrays.frame
     stack = arrays.named(frames, lambda name: is_own_code(name) or name.startswith("nn.Module"))
     # The frames around the whole recording say little, and share the first level.
     inner = stack & (arrays.end - arrays.start < _WHOLE * (arrays.end.max() - arrays.start.min()))
@@ -57,12 +58,25 @@ def _levels(spans: SpanArrays, counted: Mask) -> Rows:
     return levels
 
 
+def _stretches(spans: pl.DataFrame) -> tuple[Rows, pl.DataFrame]:
+    """Where each run of spans on one lane begins, and its `_LANE`. Most runs are long."""
+    keys = spans.select("device", "lane", waits=_WAITS)
+    begins = np.arange(spans.height) == 0
+    for own in filled(keys["device"], NONE), Texts(keys["lane"]).codes, keys["waits"].to_numpy():
+        begins[1:] |= own[1:] != own[:-1]
+    first = np.flatnonzero(begins)
+    return first, rows_at(keys, first)
+
+
 def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:
     """The busiest lanes, the host's first, with how many `levels` of nesting each shows."""
-    depth = pl.col("depth").fill_null(0)
-    lanes = spans.group_by("device", "lane", waits=_WAITS).agg(
-        busy_ns=pl.col("duration_ns").filter(depth == 0).sum(),
-        levels=pl.min_horizontal(depth.max() + 1, MOST_DEPTH).cast(pl.Int32),
+    (first, stretches), depth = _stretches(spans), filled(spans["depth"], 0)
+    outermost = np.where(depth == 0, filled(spans["duration_ns"], 0), 0)
+    stretches = stretches.with_columns(
+        busy_ns=np.add.reduceat(outermost, first), depth=np.maximum.reduceat(depth, first)
+    )
+    lanes = stretches.group_by(_LANE).agg(
+        pl.sum("busy_ns"), levels=pl.min_horizontal(pl.max("depth") + 1, MOST_DEPTH).cast(pl.Int32)
     )
     name = pl.col("lane").cast(pl.String)
     # Devices come first in the cut, because a host thread that only waits is busy throughout.
@@ -78,7 +92,7 @@ def lanes_of(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def condense(
-    spans: pl.DataFrame, lanes: pl.DataFrame, budget: int, focus: Sequence[Window] = ()
+    spans: SpanArrays, lanes: pl.DataFrame, budget: int, focus: Sequence[Window] = ()
 ) -> pl.DataFrame:
     """About `budget` bars at most: `row`, `start_ns`, `duration_ns`, `kind` and `span`.
 
@@ -88,7 +102,7 @@ def condense(
 
     Those of the hidden spans that a whole one leads to are added, with a `count` of 0.
     """
-    placed = _Placed(spans, lanes)
+    placed = _Placed(spans.frame, lanes)
     left = (placed.row >= 0) & placed.fits
     spare = budget // 4 if left.sum() > budget else budget - int(left.sum())
     budget -= spare
@@ -98,7 +112,7 @@ def condense(
         bars += placed.bars(inside, budget // 2 // len(focus))
         left, spent = left & ~inside, sum(part.height for part in bars)
     rows = pl.concat([*bars, *placed.bars(left, budget - spent)])
-    linked = _linked(SpanArrays(spans), rows.filter(count=1)["span"].to_numpy())
+    linked = _linked(spans, rows.filter(count=1)["span"].to_numpy())
     hidden = placed.whole(linked[placed.row[linked] >= 0][:spare])
     rows = pl.concat([rows, hidden.with_columns(pl.col("count", "busy_ns") * 0)])
     return rows.with_columns(pl.when(pl.col("count") < 2).then("span")).sort("row", "start_ns")
@@ -127,15 +141,14 @@ class _Placed:
 
     def __init__(self, spans: pl.DataFrame, lanes: pl.DataFrame) -> None:
         self.start = spans["start_ns"].to_numpy()
-        self.duration = spans["duration_ns"].fill_null(0).to_numpy()
-        self.kind = spans["kind"].fill_null("host").to_physical().to_numpy()
-        self.row = np.full(spans.height, -1, np.int16)
-        depth = spans["depth"].fill_null(0).to_numpy()
+        self.duration = filled(spans["duration_ns"], 0)
+        self.kind = filled(spans["kind"].to_physical(), KINDS.index("host"))
+        (first, stretches), depth = _stretches(spans), filled(spans["depth"], 0)
         self.fits: Mask = depth < MOST_DEPTH
-        depth, waiting = depth.clip(max=MOST_DEPTH - 1), spans.select(_WAITS).to_series()
-        for device, lane, waits, row in lanes.select("device", "lane", "waits", "row").iter_rows():
-            here = spans["lane"].eq_missing(lane) & spans["device"].eq_missing(device)
-            np.add(depth, row, out=self.row, where=(here & (waiting == waits)).to_numpy())
+        placed = stretches.join(lanes, _LANE, "left", nulls_equal=True, maintain_order="left")
+        top = filled(placed["row"], NONE).astype(np.int16)
+        self.row = np.repeat(top, np.diff(first, append=spans.height))
+        np.add(self.row, depth.clip(max=MOST_DEPTH - 1), out=self.row, where=self.row != NONE)
 
     def bars(self, chosen: Mask, budget: int) -> list[pl.DataFrame]:
         if chosen.sum() <= budget:
@@ -153,7 +166,7 @@ class _Placed:
 
     def _merged(self, spans: Rows, budget: int) -> pl.DataFrame:
         """A bar for each cell of a grid of rows and equal times."""
-        start, duration, row = self.start[spans], self.duration[spans], self.row[spans]
+        start, duration, row = (own.take(spans) for own in (self.start, self.duration, self.row))
         used = np.bincount(row) > 0
         columns = max(1, budget // int(used.sum()))
         cell = start - start.min()

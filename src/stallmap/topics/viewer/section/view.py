@@ -12,7 +12,7 @@ from stallmap.model.profile import Profile
 from stallmap.model.trace import RankSpans
 from stallmap.report.kernel_names import brief_name
 from stallmap.report.logged_names import with_logged_names
-from stallmap.timeline.span_arrays import NONE, SpanArrays
+from stallmap.timeline.span_arrays import NONE, SpanArrays, spans_of
 from stallmap.topics.viewer.analysis.bars import (
     STACK,
     Window,
@@ -65,8 +65,9 @@ def rank_view(
     texts: Texts,
 ) -> dict[str, Any]:
     """Its clock is `ahead` of the one that `marks` are on. They and `telling` steps get detail."""
-    loaded, sampled = sampled_spans(run, part.rank, with_stacks_apart(part.load()))
-    spans = SpanArrays(loaded)
+    spans = spans_of(run, part)
+    drawn, sampled = sampled_spans(run, part.rank, with_stacks_apart(spans))
+    spans = spans if drawn is spans.frame else SpanArrays(drawn)
     frame, origin = spans.frame, int(spans.start.min()) if len(spans) else 0
     own = run.steps.filter(pl.col("rank").eq_missing(part.rank))
     steps = _windows(frame, "step").head(MOST_STEPS)
@@ -78,7 +79,7 @@ def rank_view(
     iterations = _windows(frame, "step", "iteration").head(MOST_ITERATIONS)
     focus = steps.filter(pl.col("step").is_in(telling)).select("start", "end").rows()
     lanes = lanes_of(frame)
-    bars = condense(frame, lanes, budget, [*((a + ahead, b + ahead) for a, b in marks), *focus])
+    bars = condense(spans, lanes, budget, [*((a + ahead, b + ahead) for a, b in marks), *focus])
     relative, placed = (
         pl.col("start", "end") - origin,
         bars.with_columns(pl.col("start_ns") - origin),
@@ -108,6 +109,7 @@ def rank_view(
 
 def _windows(spans: pl.DataFrame, *keys: str) -> pl.DataFrame:
     end = pl.col("start_ns") + pl.col("duration_ns")
+    spans = spans if spans[keys[-1]].count() else spans.clear()
     rows = spans.lazy().drop_nulls(keys).group_by(keys)
     return rows.agg(start=pl.col("start_ns").min(), end=end.max()).sort(keys).collect()
 
