@@ -8,9 +8,10 @@ import polars as pl
 from stallmap.model import units
 from stallmap.model.statistics import Floats
 from stallmap.timeline.intervals import Intervals
+from stallmap.timeline.stretches import STRETCH_NS
 from stallmap.topics.replay.causes.base import NAMES_A_CULPRIT, THINNED, THINNED_REACH, Cause, Draft
 from stallmap.topics.replay.culprits import Culprit, sampled_culprit
-from stallmap.topics.replay.graph.tasks import Task
+from stallmap.topics.replay.graph.tasks import HOST_WORK
 from stallmap.topics.replay.job.job import State
 
 _BEYOND_DISPATCH_NS = 100_000
@@ -21,20 +22,24 @@ class ScatteredCode(Cause):
     caveat = "The gain assumes that this code takes a tenth as long."
 
     def _between_operators(self, member: int) -> Intervals:
-        time = self.facts.time_of(member, self.job.of_kind(Task.HOST))
+        time = self.facts.time_of(member, self.job.of_kind(*HOST_WORK))
         for busy in self.facts.detail.host(member).activities.values():
             time -= busy
-        long = time.lengths >= _BEYOND_DISPATCH_NS
-        return Intervals(time.starts[long], time.ends[long])
+        # A gap in which a sample is taken gets longer, and may then be a stretch.
+        brief = (time.lengths >= _BEYOND_DISPATCH_NS) & (time.lengths < 2 * STRETCH_NS)
+        return Intervals(time.starts[brief], time.ends[brief])
 
     @cached_property
     def _culprit(self) -> Culprit | None:
         """PyTorch's own Python is the cost of launching."""
         if (samples := self.facts.samples(0)).is_empty():
             return None
+        gaps = self._between_operators(0)
+        if 2 * gaps.lengths[gaps.lengths < STRETCH_NS].sum() <= gaps.total:
+            return None
         # A sampler is late by about as long as such a gap lasts.
         seen = samples.with_columns(pl.col("time_ns") + pl.col("lag_ns").fill_null(0))
-        found = sampled_culprit(seen, self._between_operators(0))
+        found = sampled_culprit(seen, gaps)
         if not found or found.in_loop or (found.callee or "").startswith("torch."):
             return None
         return found if found.share >= NAMES_A_CULPRIT else None
@@ -65,13 +70,13 @@ class ScatteredCode(Cause):
     def describe(self) -> Draft:
         facts, job, culprit = self.facts, self.job, self._culprit
         assert culprit is not None
-        times = job.by_step(self._shares * job.recorded.durations, job.of_kind(Task.HOST))[0]
+        times = job.by_step(self._shares * job.recorded.durations, job.of_kind(*HOST_WORK))[0]
         return Draft(
             f"{culprit} takes {times.mean() / job.timeline.step_ns:.0%} of each step"
             + " on the host" * facts.on_device,
             [
                 f"`{units.shorten(culprit.name, 70)}` runs between operators for "
-                f"{facts.each(float(times.mean()))}, in pieces of under a millisecond."
+                f"{facts.each(float(times.mean()))}, mostly in pieces of under a millisecond."
             ],
             advice=f"Compute once what `{culprit.name}` repeats, as with `@functools.cache`, or "
             "replace its Python loops with operations on whole tensors.",
