@@ -43,7 +43,7 @@ def big_job(tmp_path_factory):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_no_file_and_no_process(start, big_job, tmp_path, number):
     run = start("report", big_job, "--jobs", 2, "--no-cache", start_new_session=True)
-    while not list((tmp_path / "tmp").glob("*/*/*/*.parquet")):
+    while not list((tmp_path / "tmp").rglob("spans-*")):
         assert run.poll() is None
         time.sleep(0.005)
     workers = run.children(recursive=True)
