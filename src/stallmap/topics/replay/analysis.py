@@ -44,17 +44,25 @@ class Experiment:
     def interval(self) -> tuple[float, float]:
         """What the fix leaves uncertain, with the noise and the replay's error.
 
-        Besides the steps' margin, the cost may drift against the rest of the step for longer than
-        was recorded. Independent parts add as squares. One step cannot show that a cost recurs.
+        Independent parts add as squares. One step cannot show that a cost recurs.
         """
         gain, error = self.gain, self.cause.job.error
         low, high = self.cause.reach(gain)
         slower = residual_slowdown(self.cause.job.overhead_ns, self.cause.facts.settings)
         high *= slower / (1 + min(high, 1) * (slower - 1))
-        noise = np.hypot(self.margin, MOST_DRIFT * gain * (1 - gain))
+        noise = np.hypot(self.margin, self._drift)
         below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], noise) + error
         least = 0 if len(self.savings) < 2 else max(gain - below, 0)
         return float(least), float(min(gain + above, 1))
+
+    @property
+    def _drift(self) -> float:
+        """The cost may drift against the rest of the step for longer than was recorded.
+
+        Without a device, so may one rank's cores against another's, in all of its work.
+        """
+        between_cores = self.cause.kind in _OFTEN_NOISE and not self.cause.facts.on_device
+        return MOST_DRIFT * (1 - self.gain) * (1 if between_cores else self.gain)
 
     @cached_property
     def margin(self) -> float:
