@@ -42,7 +42,7 @@ class Machine:
             for own in stint:
                 own *= self.speeds[int(self.now / 4)]
                 self.now += own.sum() / 1e9
-        return [self.result(*own) for own in zip(options, times, itertools.count())]
+        return [self.result(*own) for own in zip(entries, options, times, itertools.count())]
 
     def steps_of(self, options, count):
         each = 1e8 * (1 - sum(own.get("saves", 0) for own in options))
@@ -51,12 +51,12 @@ class Machine:
             times[3 :: self.pause_every] += 1e8 * self.pause_every / 4
         return times
 
-    def result(self, options, times, place):
+    def result(self, entry, options, times, place):
         if any(own.get("crashes") for own in options) or (self.has_port and place):
             return Run([], 3, Failure("crashed", "ValueError"))
         losses = CURVE + sum(own.get("adds", 0) for own in options)
         ranks = [Times(0, 1, times.cumsum().tolist(), losses.tolist())]
-        return Run(ranks, 3 + times.sum() / 1e9, None, self.room)
+        return Run(ranks, 3 + times.sum() / 1e9, None, self.room if entry.asks_room else 1)
 
 
 @pytest.fixture

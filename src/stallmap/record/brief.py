@@ -48,6 +48,8 @@ class Entry(NamedTuple):
     limit_s: float
     fixes: Sequence[tuple[str, dict[str, Any]]] = ()
     twist: str | None = None
+    asks_room: bool = False
+    """Find out at its end how many like it could take turns."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,8 @@ class _Running:
         if self.process.returncode:
             failure = crash(self.process.returncode, self.entry.log)
         ranks = handed_in(self.order)
-        room = room_for_runs(self.process.pid, ranks) if self.process.poll() is None else 1
+        asked = self.entry.asks_room and self.process.poll() is None
+        room = room_for_runs(self.process.pid, ranks) if asked else 1
         self.end()
         self.result = Run(ranks, time.monotonic() - began, failure, room)
 

@@ -8,11 +8,11 @@ from stallmap.api.diagnosis import diagnose
 from stallmap.model import units
 from stallmap.model.profile import Profile
 from stallmap.model.tables.settings import settings_of
-from stallmap.record.probe.trial.fixes import BOLD, CURED, CURED_BOLDLY, EXACT
+from stallmap.record.probe.trial.fixes import BOLD, EXACT
 from stallmap.report.blocks import Axis, Block, Chart, Column, Section, Series, Table, Text
 from stallmap.report.columns import filled
 from stallmap.topics.fixes.analysis.outcome import TriedFix
-from stallmap.topics.fixes.analysis.proposals import finding_for, proposals
+from stallmap.topics.fixes.analysis.proposals import cured_by, finding_for, proposals
 
 _NO_FIGURE = {
     "crashed": "crashed",
@@ -34,12 +34,12 @@ _COLUMNS = (
 def pointers(profile: Profile) -> list[Section]:
     """Where `try` can test the advice."""
     from_pytorch = set(profile.facts.filter(name="producer", value="pytorch")["run"])
-    curable = (own for own in diagnose(profile) if own.cause in CURED + CURED_BOLDLY)
+    curable = (own for own in diagnose(profile) if own.cause in cured_by(EXACT + BOLD))
     findings = [own for own in curable if own.run in from_pytorch]
     if not findings:
         return []
     run = profile.only(findings[0].run or "")
-    flag = " --bold" * any(own.cause in CURED_BOLDLY for own in findings)
+    flag = " --bold" * any(own.cause in cured_by(BOLD) for own in findings)
     fixes = "each fix that it can apply from outside"
     if "torch_version" in settings_of(run.facts):
         findings = [own for own in findings if own.run == findings[0].run]

@@ -37,11 +37,20 @@ def proposals(run: Profile, findings: Sequence[Finding], modules: Iterable[str])
         threads=cores_of_a_rank(settings),
     )
     found = [
-        proposal._replace(fix=module)
+        proposal._replace(fix=module, is_advised=proposal.cause in cured_by([module]))
         for module in modules
-        for proposal in importlib.import_module(f"{fixes.__name__}.{module}").propose(job)
+        for proposal in _fix(module).propose(job)
     ]
     return sorted(found, key=lambda own: -(getattr(finding_for(own, findings), "gain", 0) or 0))
+
+
+def cured_by(modules: Iterable[str]) -> set[str]:
+    """The causes whose advice is one of these fixes."""
+    return {fix.CURES for fix in map(_fix, modules) if hasattr(fix, "CURES")}
+
+
+def _fix(module: str) -> ModuleType:
+    return importlib.import_module(f"{fixes.__name__}.{module}")
 
 
 def finding_for(proposal: Proposal, findings: Sequence[Finding]) -> Finding | None:
@@ -69,7 +78,7 @@ def own_proposal(fix: OwnFix) -> Proposal:
         raise UsageError(f"the fix {name} must take `model`, `optimizer` or nothing")
     code = f"{ast.get_source_segment(source, function)}\n\n{name}({''.join(parameters)})"
     options = {"source": source, "file": file, "name": name}
-    return Proposal(name, "own", code, options, is_advised=False, fix="own")
+    return Proposal(name, "own", code, options, fix="own")
 
 
 def _definition(source: str, file: str, name: str) -> ast.FunctionDef:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,15 @@ _WARMUP, _FEWEST_STEPS, _MOST_STEPS = 4, 8, 2000
 _TIMED_S, _SCOUTING_S = 2.0, 7.0
 _TIMES_THE_BASELINE, _LEAST_PATIENCE_S = 5, 60
 _ENDED_EARLY = "it ended before it had made its steps"
+
+
+class _Done(NamedTuple):
+    name: str
+    entry: Entry
+    run: Run
+
+    def __str__(self) -> str:
+        return f"run {self.entry.log.stem}, {self.name}"
 
 
 class Race:
@@ -94,8 +104,8 @@ class Race:
         """The first baseline is longer. It shows what recurs, and so how long the others are."""
         fewest = max(_FEWEST_STEPS, 2 * self._prefetched)
         self.steps = steps or min(max(round(_SCOUTING_S / step_s), 2 * fewest), _MOST_STEPS)
-        run = self._alone(AS_IT_IS, [], None)
-        self._check(run, 0)
+        done = self._alone(AS_IT_IS, self._entry(AS_IT_IS)._replace(asks_room=not self._on_device))
+        self._check(run := done.run, 0)
         if (made := len(run.ranks[0].ends_ns)) < self.warmup + _FEWEST_STEPS:
             self.warmup = max(made // 3, 1)
         seen = self._steps_of(run)
@@ -109,16 +119,18 @@ class Race:
         wanted = steps or max(fewest, max(_TIMED_S, start_s / 2) / step_s)
         self.steps = min(math.ceil(wanted / cycle), len(seen) // cycle) * cycle
         self.baseline.period = cycle
-        self._keep_baseline(0, run, None, seen, self._runs)
-        if run.room > 1 and not self._on_device:
-            # Turns leave little noise between runs, so that a few long ones say the most.
-            runs = FEWEST_RUNS * (1 + len(self.arms) + (len(self.arms) > 1))
-            lasting_s = min((deadline - time.monotonic()) / runs - start_s, 2 * start_s)
-            wanted = max(self.steps, lasting_s / step_s)
+        self._keep_baseline(0, done, seen)
+        if run.room > 1:
+            wanted = max(self.steps, self._lasting_s(start_s, deadline) / step_s)
             self._room = run.room
             self.turns = turns_for(wanted, most, step_s, cycle, self._prefetched)
         made = self.turns.steps if self.turns else self.steps
         self._wall_s[AS_IT_IS] = start_s + made * step_s
+
+    def _lasting_s(self, start_s: float, deadline: float) -> float:
+        """Of a run in turns. Those leave little noise between runs, so a few long ones say most."""
+        runs = FEWEST_RUNS * (1 + len(self.arms) + (len(self.arms) > 1))
+        return min((deadline - time.monotonic()) / runs - start_s, 2 * start_s)
 
     def _field(self, deadline: float) -> list[Arm]:
         """Who runs in the next round: first those with the fewest runs, as far as time allows."""
@@ -152,22 +164,22 @@ class Race:
 
     def _in_turns(self, field: Sequence[Arm], number: int, turns: Turns) -> None:
         """A run may fail for the others' sake, as over a port. Then all run alone from now on."""
-        twist, steps = self._twist(number + 1), turns.steps
-        entries = [self._entry(AS_IT_IS, [], twist)]
-        entries += [self._entry(arm.proposal.name, arm.parts, None) for arm in field]
+        names = [AS_IT_IS, *(arm.proposal.name for arm in field)]
+        entries = [self._entry(AS_IT_IS, twist=self._twist(number + 1))]
+        entries += [self._entry(arm.proposal.name, arm.parts) for arm in field]
         self._say(f"starting {len(entries)} runs, which take turns")
-        first = self._runs - len(field)
-        base, *runs = self._runner.run(entries, warmup=self.warmup, steps=steps, turn=turns.length)
-        if self._failure(base, steps):
+        runs = self._runner.run(entries, warmup=self.warmup, steps=turns.steps, turn=turns.length)
+        base, *others = map(_Done, names, entries, runs)
+        if self._failure(base.run, turns.steps):
             self.turns = None
             return
-        self._keep_baseline(number + 1, base, twist, turns.rows(self._steps_of(base)), first)
+        self._keep_baseline(number + 1, base, turns.rows(self._steps_of(base.run)))
         failed = []
-        for place, (arm, run) in enumerate(zip(field, runs, strict=True), first + 1):
-            if self._failure(run, steps):
+        for arm, done in zip(field, others, strict=True):
+            if self._failure(done.run, turns.steps):
                 failed.append(arm)
             else:
-                self._keep(arm, number, run, turns.rows(self._steps_of(run)), place)
+                self._keep(arm, number, done, turns.rows(self._steps_of(done.run)))
         for arm in failed:
             self._time(arm, number)
             self.turns = self.turns if arm.failure else None
@@ -175,32 +187,30 @@ class Race:
     def _one_by_one(self, field: Sequence[Arm], number: int) -> None:
         for arm in field:
             self._time(arm, number)
-        run = self._alone(AS_IT_IS, [], twist := self._twist(number + 1))
-        self._check(run, self.steps)
-        self._keep_baseline(number + 1, run, twist, self._steps_of(run), self._runs)
+        done = self._alone(AS_IT_IS, self._entry(AS_IT_IS, twist=self._twist(number + 1)))
+        self._check(done.run, self.steps)
+        self._keep_baseline(number + 1, done, self._steps_of(done.run))
 
     def _time(self, arm: Arm, number: int) -> None:
-        run = self._alone(arm.proposal.name, arm.parts, None)
-        if failure := self._failure(run, self.steps):
+        done = self._alone(arm.proposal.name, self._entry(arm.proposal.name, arm.parts))
+        if failure := self._failure(done.run, self.steps):
             arm.failure = failure
-            self._say(f"run {self._runs}, {arm.proposal.name}: {failure.cause}")
+            self._say(f"{done}: {failure.cause}")
         else:
-            self._keep(arm, number, run, self._steps_of(run), self._runs)
+            self._keep(arm, number, done, self._steps_of(done.run))
 
     def _twist(self, number: int) -> str | None:
         return {1: NUDGED, 2: RESEEDED if self._draws_anew else None}.get(number)
 
-    def _keep(self, arm: Arm, number: int, run: Run, steps: Floats, place: int) -> None:
-        arm.losses = np.array(run.ranks[0].losses) if arm.losses is None else arm.losses
+    def _keep(self, arm: Arm, number: int, done: _Done, steps: Floats) -> None:
+        arm.losses = np.array(done.run.ranks[0].losses) if arm.losses is None else arm.losses
         arm.steps_ns[number] = steps
-        self._tell(arm.proposal.name, run, steps, place)
+        self._tell(done, steps)
 
-    def _keep_baseline(
-        self, number: int, run: Run, twist: str | None, steps: Floats, place: int
-    ) -> None:
-        self.baseline.losses.setdefault(twist, np.array(run.ranks[0].losses))
+    def _keep_baseline(self, number: int, done: _Done, steps: Floats) -> None:
+        self.baseline.losses.setdefault(done.entry.twist, np.array(done.run.ranks[0].losses))
         self.baseline.steps_ns[number] = steps
-        self._tell(AS_IT_IS, run, steps, place)
+        self._tell(done, steps)
 
     def _failure(self, run: Run, steps: int) -> Failure | None:
         is_whole = run.ranks and len(self._steps_of(run)) >= steps
@@ -215,11 +225,11 @@ class Race:
         ends = (np.array(own.ends_ns[self.warmup - 1 :], np.float64) for own in run.ranks)
         return max(map(np.diff, ends), key=np.sum, default=np.zeros(0))
 
-    def _alone(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Run:
-        entry = self._entry(name, parts, twist)
-        return self._runner.run([entry], warmup=self.warmup, steps=self.steps)[0]
+    def _alone(self, name: str, entry: Entry) -> _Done:
+        [run] = self._runner.run([entry], warmup=self.warmup, steps=self.steps)
+        return _Done(name, entry, run)
 
-    def _entry(self, name: str, parts: Sequence[Proposal], twist: str | None) -> Entry:
+    def _entry(self, name: str, parts: Sequence[Proposal] = (), twist: str | None = None) -> Entry:
         patience_s = float(LONGEST_START_S)
         if AS_IT_IS in self._wall_s:
             usual = max(self._wall_s[AS_IT_IS], self._wall_s.get(name, 0))
@@ -229,6 +239,6 @@ class Race:
         fixes = [(part.fix, dict(part.options)) for part in parts]
         return Entry(self._logs / f"{self._runs}.txt", patience_s, fixes, twist)
 
-    def _tell(self, name: str, run: Run, steps: Floats, place: int) -> None:
-        self._wall_s[name] = run.wall_s
-        self._say(f"run {place}, {name}: {units.duration(float(steps.mean()))}")
+    def _tell(self, done: _Done, steps: Floats) -> None:
+        self._wall_s[done.name] = done.run.wall_s
+        self._say(f"{done}: {units.duration(float(steps.mean()))}")

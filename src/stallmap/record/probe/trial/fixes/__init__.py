@@ -1,7 +1,8 @@
 """The fixes, a file each.
 
 `propose(job)` runs in stallmap, which may have no torch, and gives the variants that are worth a
-trial. `apply(script, **options)` runs in the script, once that has imported torch.
+trial. `apply(script, **options)` runs in the script, once that has imported torch. A fix that
+is the advice for some cause names that in `CURES`.
 """
 
 from __future__ import annotations
@@ -28,12 +29,6 @@ EXACT = (
 )
 BOLD = ("tf32", "bf16", "channels_last", "compile")
 """These change the numerics, or take long to start."""
-CURED = (
-    *("loader", "worker_restart", "pageable_copy", "optimizer", "threads", "anomaly_mode"),
-    *("garbage_collection", "gradient_sync", "recompile"),
-)
-CURED_BOLDLY = ("precision", "layout", "fusion")
-"""The causes whose advice is one of these fixes, for traces that lack the settings to propose."""
 WORTH_A_TRIAL = 0.02
 """The least share of a step. Saving less cannot be told from noise in a few minutes."""
 
@@ -82,7 +77,7 @@ class Proposal(NamedTuple):
     """Batches that can pile up during the first steps, and flatter the next ones."""
     compiles: bool = False
     needs_gpu: bool = False
-    is_advised: bool = True
+    is_advised: bool = False
     """The gain of a finding with its cause is a prediction for it."""
     fix: str = ""
     """Its module. Of several variants from one, only the best joins the other winners."""

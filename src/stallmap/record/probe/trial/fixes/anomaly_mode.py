@@ -10,6 +10,8 @@ from . import Job, Proposal
 if TYPE_CHECKING:
     from ..script import Script
 
+CURES = "anomaly_mode"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
     if job.settings.get("anomaly_mode"):
@@ -17,7 +19,7 @@ def propose(job: Job) -> Iterator[Proposal]:
             "torch.autograd.set_detect_anomaly(False)  # in place of True, or of detect_anomaly()",
             lightning="Trainer(..., detect_anomaly=False)",
         )
-        yield Proposal("anomaly detection off", "anomaly_mode", code)
+        yield Proposal("anomaly detection off", CURES, code)
 
 
 def apply(script: Script) -> None:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 import functools
 
+CURES = "precision"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
     if job.is_float32:
@@ -23,7 +25,7 @@ def propose(job: Job) -> Iterator[Proposal]:
             trainer="TrainingArguments(..., bf16=True)",
             lightning='Trainer(..., precision="bf16-mixed")',
         )
-        yield Proposal("bf16 autocast", "precision", code, {"device": device}, coarser=True)
+        yield Proposal("bf16 autocast", CURES, code, {"device": device}, coarser=True)
 
 
 def apply(script: Script, device: str) -> None:

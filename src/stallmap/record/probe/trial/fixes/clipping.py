@@ -16,7 +16,7 @@ def propose(job: Job) -> Iterator[Proposal]:
     at_once = "aten::_foreach_norm" in job.operators
     if "stallmap::clip_grad" in job.operators and one_by_one and not at_once:
         code = "torch.nn.utils.clip_grad_norm_(..., foreach=True)"
-        yield Proposal("clip_grad_norm_(foreach=True)", "host_code", code, is_advised=False)
+        yield Proposal("clip_grad_norm_(foreach=True)", "host_code", code)
 
 
 def apply(script: Script) -> None:

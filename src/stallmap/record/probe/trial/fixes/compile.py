@@ -10,13 +10,15 @@ from . import Job, Proposal
 if TYPE_CHECKING:
     from ..script import Script
 
+CURES = "fusion"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
     if not job.settings.get("torch_compile"):
         code = job.code(
             "model = torch.compile(model)", trainer="TrainingArguments(..., torch_compile=True)"
         )
-        yield Proposal("torch.compile", "fusion", code, draws_anew=True, compiles=True)
+        yield Proposal("torch.compile", CURES, code, draws_anew=True, compiles=True)
 
 
 def apply(script: Script) -> None:

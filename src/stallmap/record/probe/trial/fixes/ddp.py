@@ -16,7 +16,7 @@ def proposal(job: Job, option: str, value: object, trainer_has_it: bool = True) 
     if trainer_has_it:
         code["trainer"] = f"TrainingArguments(..., ddp_{word})"
     plain = f"DistributedDataParallel(..., {word})"
-    return Proposal(word, "exposed", job.code(plain, **code), {option: value}, is_advised=False)
+    return Proposal(word, "exposed", job.code(plain, **code), {option: value})
 
 
 def apply(script: Script, **changes: object) -> None:

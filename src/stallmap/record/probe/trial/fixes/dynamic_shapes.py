@@ -10,11 +10,13 @@ from . import Job, Proposal
 if TYPE_CHECKING:
     from ..script import Script
 
+CURES = "recompile"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
-    if "recompile" in job.causes:
+    if CURES in job.causes:
         code = "torch.compile(..., dynamic=True)"
-        yield Proposal("compile(dynamic=True)", "recompile", code, compiles=True)
+        yield Proposal("compile(dynamic=True)", CURES, code, compiles=True)
 
 
 def apply(script: Script) -> None:

@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 
 import gc
 
+CURES = "garbage_collection"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
-    if "garbage_collection" in job.causes and not job.settings.get("gc_frozen"):
+    if CURES in job.causes and not job.settings.get("gc_frozen"):
         code = "import gc; gc.freeze()  # once, just before the training loop"
-        yield Proposal("gc.freeze()", "garbage_collection", code)
+        yield Proposal("gc.freeze()", CURES, code)
 
 
 def apply(script: Script) -> None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 from contextlib import ExitStack, nullcontext
 
+CURES = "gradient_sync"
 _DDP = """with contextlib.nullcontext() if is_last_micro_batch else model.no_sync():
     loss = ...  # the forward pass belongs inside too
     loss.backward()"""
@@ -27,7 +28,7 @@ def propose(job: Job) -> Iterator[Proposal]:
     if kind in ("ddp", "fsdp1", "fsdp2") and reduces_each and accumulates:
         yield Proposal(
             "set_requires_gradient_sync()" if kind == "fsdp2" else "no_sync()",
-            "gradient_sync",
+            CURES,
             _FSDP2 if kind == "fsdp2" else _DDP,
             {"passes": int(passes)},
             needs_gpu=kind == "fsdp1",

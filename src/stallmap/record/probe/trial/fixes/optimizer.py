@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 from ...plan import release_of
 from . import WORTH_A_TRIAL
 
+CURES = "optimizer"
 _FUSED_ON_GPU_SINCE = {"Adam": (2, 0), "AdamW": (2, 0), "SGD": (2, 3)}
 _FUSED_ON_CPU_SINCE = dict.fromkeys(("Adam", "AdamW", "SGD", "Adagrad"), (2, 4))
 
@@ -32,7 +33,7 @@ def propose(job: Job) -> Iterator[Proposal]:
         code = f"torch.optim.{name}(..., {flag}=True)"
         if (name, flag) == ("AdamW", "fused"):
             code = job.code(code, trainer='TrainingArguments(..., optim="adamw_torch_fused")')
-        yield Proposal(f"{name}({flag}=True)", "optimizer", code, {"name": name, "flag": flag})
+        yield Proposal(f"{name}({flag}=True)", CURES, code, {"name": name, "flag": flag})
 
 
 def apply(script: Script, name: str, flag: str) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from . import Job, Proposal, loaders
 
+CURES = "worker_restart"
 apply = loaders.apply
 
 
 def propose(job: Job) -> Iterator[Proposal]:
-    if "worker_restart" in job.causes and job.settings.get("loader_persistent_workers") is False:
-        yield loaders.proposal(job, "worker_restart", persistent_workers=True)
+    if CURES in job.causes and job.settings.get("loader_persistent_workers") is False:
+        yield loaders.proposal(job, CURES, persistent_workers=True)

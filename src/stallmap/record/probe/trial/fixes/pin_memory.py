@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from . import Job, Proposal, loaders
 
+CURES = "pageable_copy"
 apply = loaders.apply
 
 
 def propose(job: Job) -> Iterator[Proposal]:
     if job.on_gpu and job.settings.get("loader_pin_memory") is False:
-        yield loaders.proposal(job, "pageable_copy", pin_memory=True)._replace(needs_gpu=True)
+        yield loaders.proposal(job, CURES, pin_memory=True)._replace(needs_gpu=True)

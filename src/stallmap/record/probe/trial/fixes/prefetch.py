@@ -12,4 +12,4 @@ apply = loaders.apply
 def propose(job: Job) -> Iterator[Proposal]:
     depth = job.settings.get("loader_prefetch_factor")
     if depth and job.waits_for_input and "loader" in job.causes:
-        yield loaders.proposal(job, "loader", prefetch_factor=4 * depth)._replace(is_advised=False)
+        yield loaders.proposal(job, "loader", prefetch_factor=4 * depth)

@@ -10,11 +10,13 @@ from . import Job, Proposal
 if TYPE_CHECKING:
     from ..script import Script
 
+CURES = "precision"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
     if job.on_gpu and job.is_float32 and not job.settings.get("tf32_matmul"):
         code = 'torch.set_float32_matmul_precision("high")'
-        yield Proposal("TF32", "precision", code, coarser=True, needs_gpu=True)
+        yield Proposal("TF32", CURES, code, coarser=True, needs_gpu=True)
 
 
 def apply(script: Script) -> None:

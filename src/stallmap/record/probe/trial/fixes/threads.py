@@ -10,11 +10,13 @@ from . import Job, Proposal
 if TYPE_CHECKING:
     from ..script import Script
 
+CURES = "threads"
+
 
 def propose(job: Job) -> Iterator[Proposal]:
     if job.settings.get("intra_op_threads", 1) > job.threads:
         code = f"torch.set_num_threads({job.threads})"
-        yield Proposal(code[len("torch.") :], "threads", code, {"count": job.threads})
+        yield Proposal(code[len("torch.") :], CURES, code, {"count": job.threads})
 
 
 def apply(script: Script, count: int) -> None:

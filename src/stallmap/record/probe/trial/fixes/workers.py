@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from . import Job, Proposal, loaders
 
+CURES = "loader"
 apply = loaders.apply
-
-
 _MOST_A_CORE = 2
 """Workers that wait for a disk or a network need no core of their own."""
 
@@ -23,4 +22,4 @@ def propose(job: Job) -> Iterator[Proposal]:
         counts = {1}
     lasting = {} if job.settings.get("loader_persistent_workers") else {"persistent_workers": True}
     for count in sorted(count for count in counts if count > present):
-        yield loaders.proposal(job, "loader", num_workers=count, **lasting)
+        yield loaders.proposal(job, CURES, num_workers=count, **lasting)
