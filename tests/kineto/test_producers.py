@@ -1,6 +1,7 @@
 """The traces of each profiler and release, and those of the benchmark's generator."""
 
 import polars as pl
+import pytest
 
 import stallmap
 from benchmarks.traces.generate import BASE_NS, clock_offset_ns, write_rank
@@ -67,6 +68,14 @@ def test_events_that_cannot_be_used_are_mentioned(tmp_path):
     profile = load(tmp_path, events)
     assert (profile.spans.height, profile.sources[0].skipped_records) == (1, 1)
     assert ["only a beginning" in w or "MTIA" in w for w in profile.warnings] == [True, True]
+
+
+@pytest.mark.parametrize("category", ["mtia_ccp_events", "cuda_profiler_range"])
+def test_unusable_device_events_give_no_all_clear_and_no_advice_on_cuda(tmp_path, category):
+    call = host("cudaLaunchKernel", 2, 1, cat="cuda_runtime")
+    report = stallmap.build_report(load(tmp_path, [call, kernel("work", 3, 1, cat=category)]))
+    assert report.verdict.startswith("No cause can be named: ")
+    assert not any("ProfilerActivity.CUDA" in warning for warning in report.warnings)
 
 
 def test_generated_ranks_leave_each_collective_together_and_the_straggler_comes_last(tmp_path):

@@ -127,6 +127,9 @@ def test_an_export_without_kernels_says_so(cli, export, tmp_path):
     report = cli("report", export.write(tmp_path / "a.sqlite"), "--json").json
     assert report["devices"] == []
     assert any("no kernels were captured" in warning for warning in report["warnings"])
+    assert report["verdict"].startswith(
+        ("No cause can be named: no kernels", "Nothing was captured")
+    )
 
 
 def test_the_file_is_left_as_it_was_whatever_its_name_and_journal(tmp_path):

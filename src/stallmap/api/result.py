@@ -80,7 +80,7 @@ class Result(ABC):
         return " → ".join(names)
 
     def _headline(self) -> str:
-        said = verdict(self.findings, bool(self.notices))
+        said = verdict(self.findings, self.notices)
         return said if self.findings else self._SUBJECT or said
 
     def _repr_html_(self) -> str:

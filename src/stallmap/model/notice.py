@@ -12,6 +12,8 @@ class Notice:
     """The same for notices that differ only in their figures, so that those can be told as one."""
     place: str = ""
     """The file or run."""
+    hides_all: bool = False
+    """The job's main work went unseen, so that a lack of findings means nothing."""
 
     @classmethod
     def at(cls, place: str, said: "Notice | str") -> "Notice":

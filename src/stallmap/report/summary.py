@@ -36,12 +36,13 @@ def ranks_named(finding: Finding) -> list[int]:
     return list(dict.fromkeys([*finding.ranks, *map(int, said)]))
 
 
-def verdict(findings: Sequence[Finding], warned: bool) -> str:
+def verdict(findings: Sequence[Finding], notices: Sequence[Notice]) -> str:
     """The report in a sentence or two."""
     if not findings:
-        return (
-            "Nothing stands out." + " Check the warnings: they limit what could be judged." * warned
-        )
+        if blind := next((own for own in notices if own.hides_all), None):
+            return f"No cause can be named: {blind.text}"
+        limits = " Check the warnings: they limit what could be judged."
+        return "Nothing stands out." + limits * bool(notices)
     top = findings[0]
     if top.gain is None:
         return f"{top.title}."

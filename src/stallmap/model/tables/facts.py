@@ -21,6 +21,8 @@ class Facts(TypedDict, total=False):
     backend: str | None
     gpu_name: str | None
     cut_off: bool | None
+    device_unusable: bool | None
+    """The device's events were left out, and the reader has said why."""
     timeline: str | None
     """`sequential` where spans without timestamps were laid end to end."""
     step_source: str | None

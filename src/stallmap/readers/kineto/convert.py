@@ -29,9 +29,10 @@ from stallmap.readers.work.peaks import Gpu, Peaks, peaks_of
 from stallmap.readers.work.table import small_grid_table
 
 _PLACE = pl.Schema({"category": pl.Categorical(), "device": pl.Int32(), "lane": pl.Categorical()})
-_UNUSED = {
-    "mtia_ccp_events": "MTIA device events mix work with waits, so only the host is analysed",
-    "cuda_profiler_range": "it was recorded with hardware counters, which give no kernel times",
+_UNUSABLE = {
+    "mtia_ccp_events": "MTIA device events mix work with waits, so only the host is analysed.",
+    "cuda_profiler_range": "it was recorded with hardware counters, which give no kernel times. "
+    "Record again without them.",
 }
 _XLA_MOST_EVENTS = 1_000_000
 _CAPPED = Notice(
@@ -64,6 +65,8 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
         raise source.error(f"{cause} timed event; was the profiler running during the work?")
     whole = Process(root.rank, kept, tuple(details.allocations))
     merged = [] if places.is_xla else split(events, kept, signature, signatures, details.titles)
+    categories = {own.cat for own in signatures}
+    unusable = [Notice(why, hides_all=True) for cat, why in _UNUSABLE.items() if cat in categories]
     readings = []
     parts = [(p, rows_where(events, p.rows)) for p in merged or [whole]]
     del events, signature  # they would add to the peak of memory
@@ -79,17 +82,18 @@ def convert(source: Source, scan: Scan, options: ReadOptions) -> list[Reading]:
             backend=root.backend,
             gpu_name=reading.facts.get("gpu_name") or places.device_type,
             cut_off=scan.cut_off or None,
+            device_unusable=bool(unusable) or None,
         )
         job = source.path if merged else None if root.rank is None else "kineto"
         readings.append(replace(reading, facts=reading.facts | facts, job=job))
-    first, categories = readings[0], {own.cat for own in signatures}
+    first = readings[0]
     warnings: list[Notice | str] = [
         *_damage_warnings(source, scan),
         *(
             Notice(f"left out {counted(n, 'event')} with {fault}", fault)
             for fault, n in faults.items()
         ),
-        *(warning for category, warning in _UNUSED.items() if category in categories),
+        *unusable,
         *first.warnings,
     ]
     if places.is_xla and _XLA_MOST_EVENTS in _event_counts(details.phases):

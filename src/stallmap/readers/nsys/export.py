@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from stallmap.io.source import Source
+from stallmap.model.notice import Notice
 from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed
@@ -77,17 +78,20 @@ def _facts(database: Database) -> _Facts:
     )
 
 
-def _warnings(database: Database, events: pl.DataFrame, lost: int, cut_off: bool) -> Iterator[str]:
+def _warnings(
+    database: Database, events: pl.DataFrame, lost: int, cut_off: bool
+) -> Iterator[Notice | str]:
     if cut_off:
         tables = listed(dict.fromkeys(database.damaged)) or "its last tables"
         yield f"it is cut off or damaged, and rows of {tables} are missing; export it again"
     if lost:
         yield f"left out {counted(lost, 'event')} with no end, or with an impossible time or device"
     if events.is_empty():
-        yield (
+        yield Notice(
             "no kernels were captured, nor any copy, CUDA call or NVTX range, so the GPU's use is "
             "unknown. Run `nsys profile --trace=cuda,nvtx`, and check that the capture covers "
-            "training."
+            "training.",
+            hides_all=True,
         )
     if graphs := events["name"].cat.starts_with("CUDA graph").sum():
         yield (

@@ -7,6 +7,7 @@ import polars as pl
 
 from stallmap.io.console import Stream, streams
 from stallmap.io.source import Source
+from stallmap.model.notice import Notice
 from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
 from stallmap.model.units import counted, listed, shorten
@@ -30,7 +31,7 @@ class _Profile:
 
     reports: dict[str, Report] = field(default_factory=dict)
     bad_lines: list[int] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice | str] = field(default_factory=list)
 
 
 def read_profiles(source: Source, context: Context) -> list[Reading]:
@@ -40,17 +41,18 @@ def read_profiles(source: Source, context: Context) -> list[Reading]:
     absent = list(dict.fromkeys(SKIPPED.findall(said)))
     nothing = [what for what in absent if what in ("CUDA kernel", "CUDA trace")]
     if nothing or (absent and not profiles[0].reports):
-        profiles[0].warnings.append(
+        text = (
             f"nsys found no {listed(nothing or absent)} data in the profile"
             + ", so no kernels were captured and the GPU's use is unknown. Run `nsys profile "
             "--trace=cuda,nvtx`, and check that the capture covers training." * bool(nothing)
         )
+        profiles[0].warnings.append(Notice(text, hides_all=bool(nothing)))
     readings = [
         _reading(source, context, profile, str(number) if len(profiles) > 1 else None)
         for number, profile in enumerate(profiles, 1)
     ]
     if not absent and not any(reading.tables for reading in readings):
-        cause = next(iter(profiles[0].warnings), "it has no rows with times")
+        cause = next(map(str, profiles[0].warnings), "it has no rows with times")
         raise source.error(
             f"{cause}; run `nsys stats --report cuda_gpu_kern_sum,cuda_api_sum`, or pass the "
             "SQLite export"

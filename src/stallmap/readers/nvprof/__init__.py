@@ -10,6 +10,7 @@ from stallmap.io.console import Stream, streams, without_launcher
 from stallmap.io.delimited import split_line
 from stallmap.io.source import Source
 from stallmap.io.spreadsheets import unwrapped
+from stallmap.model.notice import Notice
 from stallmap.model.options import ReadOptions
 from stallmap.model.reading import Reading
 from stallmap.model.tables.facts import Facts
@@ -116,10 +117,10 @@ def _read_run(
     if not (ops or traced or (run.no_kernels and not run.has_metrics)):
         return None
     complaints = [shorten(text, 400) for text in dict.fromkeys(run.complaints)][:_MOST_COMPLAINTS]
-    warnings = [*(f"nvprof says: {text}" for text in complaints), *losses.warnings()]
-    warnings += [*summary.shortfalls(ops), *mixed]
+    warnings: list[Notice | str] = [f"nvprof says: {text}" for text in complaints]
+    warnings += [*losses.warnings(), *summary.shortfalls(ops), *mixed]
     if run.no_kernels:
-        warnings.append("no kernels were profiled")
+        warnings.append(Notice("no kernels were profiled.", hides_all=True))
     gpus = [gauge.gpu for gauge in signals] + [block.device for block in run.blocks]
     tables = {"counters": gauges.counters_table(signals)} if signals else {}
     facts = _Facts(profiler="nvprof")

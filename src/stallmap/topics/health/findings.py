@@ -54,7 +54,7 @@ def notices(profile: Profile) -> list[Notice]:
     """Runs that share a fault share its warning."""
     if not profile.ranks:
         return []
-    runs_by_fault: dict[str, list[str]] = {}
+    runs_by_fault: dict[Notice | str, list[str]] = {}
     for name, run in profile.each_run():
         if not run.has_timeline:
             continue
@@ -67,7 +67,7 @@ def notices(profile: Profile) -> list[Notice]:
             faults += [*_left_out(timeline), *_clocks(timeline), *(g.text for g in gaps(timeline))]
         for fault in faults:
             runs_by_fault.setdefault(fault, []).append(name)
-    return [Notice(fault, place=listed(runs, 3)) for fault, runs in runs_by_fault.items()]
+    return [Notice.at(listed(runs, 3), fault) for fault, runs in runs_by_fault.items()]
 
 
 def _ranks(run: Profile) -> Iterator[str]:
@@ -85,14 +85,15 @@ def _ranks(run: Profile) -> Iterator[str]:
     )
 
 
-def _kernels(run: Profile, counts: pl.DataFrame, advice: _Advice) -> Iterator[str]:
+def _kernels(run: Profile, counts: pl.DataFrame, advice: _Advice) -> Iterator[Notice | str]:
     total = counts.drop("run", "rank").sum().row(0, named=True)
     if not total["kernels"]:
         signs = (total["calls"], run.stated.get("gpu_name"), run.stated.get("backend") == "nccl")
-        if advice.for_gpus or any(signs):
-            yield (
+        if (advice.for_gpus or any(signs)) and not run.stated.get("device_unusable"):
+            yield Notice(
                 "no kernels were captured, so the GPU's use is unknown, which is not the same as "
-                f"zero. {advice.kernels}"
+                f"zero. {advice.kernels}",
+                hides_all=True,
             )
         return
     if without := counts.filter(kernels=0)["rank"].to_list():
