@@ -203,6 +203,12 @@ def test_a_straggler_is_told_by_what_it_was_doing(tmp_path):
     assert "last at" in finding.evidence[2]
 
 
+def test_host_code_that_one_rank_runs_in_most_steps_names_that_rank(tmp_path):
+    job = gpu_job(ranks=4, sync=False, pauses=[80 * RANK_2 * (step % 3 > 0) for step in range(9)])
+    [finding] = [own for own in stallmap.diagnose(job.save(tmp_path)) if own.cause == "host_code"]
+    assert (finding.rank, "on rank 2" in finding.title) == (2, True)
+
+
 def test_the_window_shows_the_loader_on_the_ranks_own_clock(tmp_path):
     job = gpu_job(ranks=4, load=0.05 + 20 * RANK_2, skews=[0, 0, 5000, 0])
     profile = stallmap.load(job.save(tmp_path))
@@ -304,6 +310,25 @@ def test_advice_is_for_the_generation_of_fsdp_in_use(sign, advised, not_advised,
             job.item()
     (finding,) = stallmap.diagnose(job.save(tmp_path))
     assert (advised in finding.advice, not_advised in finding.advice) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("gather", "reduce", "advised", "saved_ms"),
+    [(12, 8, "forward_prefetch", 12), (8, 12, "set_requires_gradient_sync", 6)],
+)
+def test_a_fix_for_fsdp_gains_only_from_its_own_collectives(
+    gather, reduce, advised, saved_ms, tmp_path
+):
+    job = Cluster(2)
+    for _ in range(3):
+        with job.step(), job.range("FSDP::all_gather"):
+            job.kernel("ncclDevKernel_AllGather_RING_LL", gather, together=True)
+            job.kernel("gemm", 20)
+            job.kernel("ncclDevKernel_ReduceScatter_Sum_f32_RING_LL", reduce, together=True)
+            job.item()
+    (finding,) = stallmap.diagnose(job.save(tmp_path))
+    assert advised in finding.advice
+    assert finding.gain == pytest.approx(saved_ms / 40, abs=0.01)
 
 
 def test_a_job_that_replays_graphs_is_not_told_to(tmp_path):

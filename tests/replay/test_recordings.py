@@ -8,6 +8,8 @@ import pytest
 import stallmap
 from benchmarks.faults.keep import FOLDER, KEPT
 from stallmap.api.reporting import demo_path
+from stallmap.topics.replay.analysis import replay
+from stallmap.topics.replay.graph.tasks import HOST_WORK, Task
 
 
 @pytest.mark.parametrize("case", KEPT, ids=lambda case: case.job)
@@ -25,12 +27,28 @@ def test_the_gain_is_near_the_twins(job):
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
 
 
+def test_a_long_function_with_tiny_operators_in_it_is_named_once_and_made_rarer():
+    [finding] = stallmap.diagnose(FOLDER / "plain+metrics")
+    assert "if step % 10 == 0: log_metrics(...)" in finding.advice
+
+
 def test_a_function_that_runs_briefly_between_operators_is_named():
     top, *others = stallmap.diagnose(FOLDER / "plain+scaled")
     assert (top.cause, top.location.function) == ("host_code", "layer_scale")
     profile = stallmap.load(FOLDER / "plain+scaled")
-    between = stallmap.what_if(profile, without="launch").gain
+    job = replay(profile).job
+    stretches = job.gain(job.without(job.recorded, Task.STRETCH))
+    between = stallmap.what_if(profile, without="launch").gain + stretches
     assert top.gain + sum(own.gain for own in others) <= between + 0.01
+
+
+def test_even_batches_may_be_no_quicker_a_sample_than_the_small_ones_are():
+    profile = stallmap.load(FOLDER / "parallel+big-batch")
+    replayed = replay(profile)
+    small, large = replayed.facts.times(*HOST_WORK)
+    [tried] = [own for own in replayed.experiments if own.cause.name == "slow_rank"]
+    at_that_pace = (large - 2 * small) / replayed.job.timeline.step_ns
+    assert tried.cause.reach(tried.gain)[0] == pytest.approx(at_that_pace)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("anomaly", "anomaly_mode"), ("unfused", "optimizer")])

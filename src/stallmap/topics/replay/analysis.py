@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from stallmap.model.noise import MOST_DRIFT
 from stallmap.model.profile import Profile
 from stallmap.model.statistics import Floats, margin_of_mean
 from stallmap.model.tables.settings import settings_of
@@ -50,19 +49,10 @@ class Experiment:
         low, high = self.cause.reach(gain)
         slower = residual_slowdown(self.cause.job.overhead_ns, self.cause.facts.settings)
         high *= slower / (1 + min(high, 1) * (slower - 1))
-        noise = np.hypot(self.margin, self._drift)
+        noise = np.hypot(self.margin, self.cause.drift(gain))
         below, above = np.hypot([max(gain - low, 0), max(high - gain, 0)], noise) + error
         least = 0 if len(self.savings) < 2 else max(gain - below, 0)
         return float(least), float(min(gain + above, 1))
-
-    @property
-    def _drift(self) -> float:
-        """The cost may drift against the rest of the step for longer than was recorded.
-
-        Without a device, so may one rank's cores against another's, in all of its work.
-        """
-        between_cores = self.cause.kind in _OFTEN_NOISE and not self.cause.facts.on_device
-        return MOST_DRIFT * (1 - self.gain) * (1 if between_cores else self.gain)
 
     @cached_property
     def margin(self) -> float:

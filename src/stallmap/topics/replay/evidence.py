@@ -25,6 +25,8 @@ from stallmap.topics.replay.job.job import Job
 
 _WORTH_NAMING = 0.1
 _COMPILED = re.compile("^Torch-Compiled|^CompiledFunction|Call CompiledFxGraph")
+_GRAPH_CALL = re.compile(r"^## (Call CompiledFxGraph) \w+ ##$")
+"""The rest of the name is a hash."""
 _TELLING = 0.4
 _MOST_LOADED = 4
 
@@ -115,7 +117,7 @@ class Evidence:
                 place = location_of(name)
                 called = (place and place.function) or self.detail.as_called(member, name)
                 inner = None if place or called == name else name
-                return Culprit(called, times[name] / total, place, inner)
+                return Culprit(_GRAPH_CALL.sub(r"\1", called), times[name] / total, place, inner)
         return None
 
     def each(self, ns: float) -> str:

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+from stallmap.model.noise import MOST_DRIFT
 from stallmap.model.statistics import Floats
+from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import Evidence, Window
 from stallmap.topics.replay.job.job import State
@@ -14,8 +16,10 @@ LEAST_GAIN = 0.05
 """Below this a fix is lost in the noise of a run, and is not reported."""
 THINNED = 0.1
 """Work that users want is not removed. It runs this share as often, or takes this share as long."""
-THINNED_REACH = (0.75 / (1 - THINNED), 1 / (1 - THINNED))
-"""From a quarter of it left, to none."""
+THINNED_REACH = (1, 1 / (1 - THINNED))
+"""To run it less often is exact. It may also have slowed what followed it, through the caches."""
+REWRITTEN_REACH = (0.75 / (1 - THINNED), 1 / (1 - THINNED))
+"""For work that has to be done in another way: from a quarter of it left, to none."""
 NAMES_A_CULPRIT = 0.3
 """A function is named for some time if it has this share of it."""
 EXPLAINS = 0.6
@@ -79,6 +83,18 @@ class Cause(ABC):
         """What the real fix could gain at least and at most, apart from noise."""
         return gain * self.spread[0], gain * self.spread[1]
 
+    def drift(self, gain: float) -> float:
+        """The cost may drift against the rest of the step for longer than was recorded.
+
+        So may one rank's cores against another's, in all of its work.
+        """
+        return MOST_DRIFT * (1 - gain) * (1 if self.may_be_the_cores else gain)
+
+    @property
+    def may_be_the_cores(self) -> bool:
+        """Whether a difference in speed between the ranks' cores would look the same."""
+        return False
+
     def period(self) -> int:
         """After how many steps its cost comes round again."""
         return 1
@@ -94,6 +110,13 @@ class Cause(ABC):
 
     def locate(self, gain: float) -> None:  # noqa: B027
         """In a job of several ranks, set `member` or `stage` if one explains the gain."""
+
+    def _locate_among(self, tasks: Mask, gain: float) -> None:
+        """Blame the member with the most time in these tasks, if it alone explains the gain."""
+        job = self.job
+        worst = int(job.by_step(job.recorded.durations, tasks).sum(axis=1).argmax())
+        if job.gain(job.scaled(job.recorded, tasks & (job.member == worst), 0)) >= EXPLAINS * gain:
+            self.member = worst
 
     def includes(self, other: "Cause") -> bool:
         """Whether another finding is only a part of this one."""

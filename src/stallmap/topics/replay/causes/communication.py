@@ -41,12 +41,18 @@ class Communication(Cause):
     def applies(self, fixed: State, won: float) -> bool:
         if self._operations.is_empty():
             return False
-        self.label = "Transfers half as long" if self._fix.kept else self.label
+        what = "Gathers" if self._fix.only == ("all_gather",) else "Reductions"
+        what = what if self._fix.only else "Transfers"
+        self.label = f"{what} half as long" if self._fix.kept else f"No time for {what.lower()}"
         return True
 
     def change(self, state: State) -> State:
         least = self.removed(state).durations
-        return state.lasting(least + self._fix.kept * (state.durations - least))
+        kept = np.full(len(least), self._fix.kept, float)
+        if only := self._fix.only:
+            others = self.job.calls.filter(~pl.col("op").is_in(only).fill_null(False))
+            kept[others["transfer"]] = kept[others["arrival"]] = 1
+        return state.lasting(least + kept * (state.durations - least))
 
     def removed(self, state: State) -> State:
         """Ranks still wait for each other, and then exchange their data in no time."""

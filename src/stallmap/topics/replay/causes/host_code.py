@@ -11,13 +11,14 @@ from stallmap.topics.replay.causes.base import (
     EXPLAINS,
     LEAST_GAIN,
     NAMES_A_CULPRIT,
+    REWRITTEN_REACH,
     THINNED,
     THINNED_REACH,
     Cause,
     Draft,
 )
 from stallmap.topics.replay.culprits import Culprit
-from stallmap.topics.replay.evidence import described
+from stallmap.topics.replay.evidence import Evidence, described
 from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.activity import UNLABELLED, Activity
 from stallmap.topics.replay.job.job import State
@@ -54,7 +55,6 @@ _MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|c
 
 class HostCode(Cause):
     kind, name, label = "hotspot", "host_code", "That host code out of most steps"
-    spread = THINNED_REACH
     caveat = "The gain assumes that this code takes a tenth as long, or runs in every tenth step."
 
     @cached_property
@@ -87,22 +87,27 @@ class HostCode(Cause):
 
     def reach(self, gain: float) -> tuple[float, float]:
         """Freeing what a function made is charged to its caller's lines."""
-        if self._kept or not self._culprit:
-            return super().reach(gain)
-        return 0.8 * gain, gain / (self._culprit.share if self._culprit.share >= EXPLAINS else 1)
+        if not (culprit := self._culprit):
+            return gain * REWRITTEN_REACH[0], gain * REWRITTEN_REACH[1]
+        low, high = reach_for(culprit) if self._kept else (0.8, 1)
+        return gain * low, gain * high / (culprit.share if culprit.share >= EXPLAINS else 1)
+
+    def locate(self, gain: float) -> None:
+        self._locate_among(self._tasks, gain)
 
     def describe(self) -> Draft:
         facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
         times, tasks = self._times[member], self._tasks & (job.member == self._worst)
         activity = facts.detail.activity(member, tasks, len(times))
         names, (subject, advice) = described(activity), self._unnamed(activity)
+        on_rank = self.on_rank * (len(job.ranks) > 1)
         idle = "launches nothing" if facts.on_device else "runs no operator of the model"
         lasting = (
             f"For {facts.each(float(times.mean()))}, the host {idle} for a millisecond or more at "
             "a time." + _MAYBE_SET_UP * (len(times) == 1)
         )
         draft = Draft(
-            f"{subject} costs",
+            f"{subject}{on_rank} costs",
             [lasting, names and f"It is then in {names}."],
             advice=advice_for(culprit, has_device=facts.on_device) if culprit else advice,
             window=facts.longest(tasks),
@@ -112,18 +117,13 @@ class HostCode(Cause):
         )
         if culprit:
             time = float(times.mean()) * culprit.share
-            whole = "each step" if job.steps.marked else "the recording"
             inside = f", mostly in `{culprit.callee}`" * bool(culprit.callee)
             own = (
                 f"Of that, {units.duration(time)} is in "
                 f"`{units.shorten(culprit.name, 70)}`{inside}."
             )
-            draft = draft._replace(
-                title=f"{culprit} takes {min(time / job.timeline.step_ns, 1):.0%} of {whole}"
-                + " on the host" * facts.on_device,
-                evidence=[lasting, own],
-                whole_title=True,
-            )
+            title = title_for(culprit, time, facts) + on_rank
+            draft = draft._replace(title=title, evidence=[lasting, own], whole_title=True)
         if job.steps.marked:
             return draft
         return draft._replace(
@@ -160,6 +160,19 @@ def _advice_by_name(*names: str) -> str | None:
 def _makes_batches(culprit: Culprit) -> bool:
     is_function = culprit.location is not None and not culprit.in_loop
     return is_function and bool(_MAKES_BATCHES.search(culprit.name))
+
+
+def reach_for(culprit: Culprit) -> tuple[float, float]:
+    """As factors, for the fix that `advice_for` gives."""
+    is_rarer = culprit.location and not _makes_batches(culprit)
+    by_name = _advice_by_name(culprit.name, culprit.callee or "")
+    return THINNED_REACH if is_rarer and not by_name else REWRITTEN_REACH
+
+
+def title_for(culprit: Culprit, step_time_ns: float, facts: Evidence) -> str:
+    share = min(step_time_ns / facts.job.timeline.step_ns, 1)
+    whole = "each step" if facts.job.steps.marked else "the recording"
+    return f"{culprit} takes {share:.0%} of {whole}" + " on the host" * facts.on_device
 
 
 def advice_for(culprit: Culprit, *, has_device: bool) -> str:

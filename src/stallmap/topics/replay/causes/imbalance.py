@@ -26,6 +26,11 @@ class Imbalance(Cause):
         work = job.by_step(job.recorded.durations, job.of_kind(*HOST_WORK))
         return LEAST_GAIN if job.of_kind(*DEVICE_WORK).any() or is_lasting(work) else HOST_JITTER
 
+    @property
+    def may_be_the_cores(self) -> bool:
+        work = self.job.by_step(self.job.recorded.durations, self.job.of_kind(*HOST_WORK))
+        return not self.facts.on_device and is_lasting(work)
+
     def applies(self, fixed: State, won: float) -> bool:
         return len(self.job.ranks) > 1
 

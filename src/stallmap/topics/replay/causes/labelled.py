@@ -14,6 +14,7 @@ from stallmap.timeline.host import PAUSES
 from stallmap.timeline.span_arrays import NONE, Mask
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
+    REWRITTEN_REACH,
     THINNED,
     THINNED_REACH,
     Cause,
@@ -110,7 +111,7 @@ class Evaluation(LabelledPause):
 
 class Checkpoint(LabelledPause):
     name, subject, label = "checkpoint", "Saving checkpoints", "Checkpoints a tenth as often"
-    kept, spread = THINNED, THINNED_REACH
+    kept, spread = THINNED, REWRITTEN_REACH
     caveat = "The gain assumes a tenth as many saves, or that training waits for a tenth of each."
 
     def advice(self) -> str:

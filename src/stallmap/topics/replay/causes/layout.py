@@ -8,7 +8,9 @@ class Layout(Cause):
     kind, name, label = "hotspot", "layout", "No layout conversions"
 
     def change(self, state: State) -> State:
-        return self.job.less(state, "conversion_ns")
+        job = self.job
+        share = job.tasks["conversion_ns"].to_numpy() / job.recorded.durations.clip(1)
+        return job.scaled(state, job.step >= 0, 1 - share.clip(0, 1))
 
     def describe(self) -> Draft:
         facts = self.facts

@@ -12,7 +12,6 @@ from stallmap.model.tables.samples import WORKER
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.causes.base import (
-    EXPLAINS,
     THINNED,
     Cause,
     Draft,
@@ -21,6 +20,8 @@ from stallmap.topics.replay.culprits import Culprit, sampled_culprit
 from stallmap.topics.replay.graph.tasks import LOADING, Task
 from stallmap.topics.replay.job.job import State
 
+_HAND_OVER_NS = 2_000_000
+"""What taking a ready batch of two tensors from a DataLoader's worker can cost."""
 _TF_DATA = (
     "End the tf.data pipeline with `.prefetch(tf.data.AUTOTUNE)`, and set num_parallel_calls on "
     "its map and interleave."
@@ -36,7 +37,6 @@ _AHEAD = (
 
 class Loader(Cause):
     kind, name, label = "input", "loader", "Data loaded ahead"
-    spread = (0.8, 1)
     caveat = (
         "The gain assumes free cores: loader workers compete with the training thread for them."
     )
@@ -69,11 +69,13 @@ class Loader(Cause):
                 kept = float(np.clip((load / free - rest) / max(load, 1), 0, 1))
         return self.job.scaled(state, self.job.of_kind(*LOADING), kept)
 
+    def reach(self, gain: float) -> tuple[float, float]:
+        """Workers slow the training thread, which also has to take each batch from them."""
+        hidden = self.facts.on_device or self.facts.settings.get("loader_num_workers")
+        return 0.8 * gain - (0 if hidden else _HAND_OVER_NS / self.job.timeline.step_ns), gain
+
     def locate(self, gain: float) -> None:
-        job, slowest = self.job, int(self._loading.argmax())
-        only = job.scaled(job.recorded, job.of_kind(*LOADING) & (job.member == slowest), 0)
-        if job.gain(only) >= EXPLAINS * gain:
-            self.member = slowest
+        self._locate_among(self.job.of_kind(*LOADING), gain)
 
     def describe(self) -> Draft:
         facts, job, member = self.facts, self.job, self.member

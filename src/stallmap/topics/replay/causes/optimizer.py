@@ -76,9 +76,10 @@ class Optimizer(Cause):
         return state.lasting(state.durations * (1 - self._shares * (1 - self._kept)))
 
     def reach(self, gain: float) -> tuple[float, float]:
-        """From twice the time that is assumed to remain, to half of it."""
+        """From twice the time that is assumed to remain, to none of it: on small tensors
+        nearly all of an operator's time is the call."""
         whole = gain / max(1 - self._kept, 1e-9)
-        return whole * max(1 - 2 * self._kept, 0), whole * (1 - self._kept / 2)
+        return whole * max(1 - 2 * self._kept, 0), whole
 
     def describe(self) -> Draft:
         facts, job = self.facts, self.job

@@ -5,16 +5,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from stallmap.model import units
+from stallmap.model.noise import MOST_DRIFT
 from stallmap.model.tables.settings import settings_of
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
     LEAST_GAIN,
+    REWRITTEN_REACH,
     THINNED,
-    THINNED_REACH,
     Cause,
     Draft,
 )
-from stallmap.topics.replay.causes.host_code import HostCode, advice_for
+from stallmap.topics.replay.causes.host_code import HostCode, advice_for, reach_for
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import described
 from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING, Task
@@ -53,17 +54,47 @@ class Straggler(Cause):
     def change(self, state: State) -> State:
         if self._has_more_data:
             return balancing.evened(self.job, self.phases, state)
-        level = self._like_peers(self.member or 0, state).durations
-        kept = THINNED if self._culprit else 0
-        return state.lasting(level + kept * (state.durations - level))
+        if self._culprit:
+            own = self.job.of_kind(Task.STRETCH) & (self.job.member == self.member)
+            share = self._own_code_ns / self.facts.times(Task.STRETCH)[self.member or 0]
+            return self.job.scaled(state, own, 1 - share * (1 - THINNED))
+        return self._like_peers(self.member or 0, state)
+
+    @property
+    def may_be_the_cores(self) -> bool:
+        return not (self.facts.on_device or self._culprit)
+
+    @cached_property
+    def _own_code_ns(self) -> float:
+        """In a step, beyond what its peers run."""
+        job, member = self.job, self.member or 0
+        return float(excess(job, self.phases, job.recorded, member, (Task.STRETCH,)).mean())
 
     def reach(self, gain: float) -> tuple[float, float]:
         """If its extra work has to move to the others, the total stays."""
-        if self._runs_other_code:
-            return gain * THINNED_REACH[0], gain * THINNED_REACH[1] ** bool(self._culprit)
         job = self.job
+        if self._culprit:
+            low, high = reach_for(self._culprit)
+            if self.facts.on_device:
+                return gain * low, gain * high
+            # The code costs all of its time, unless a peer's cores are slower.
+            most = self._own_code_ns * (1 - THINNED) / (job.timeline.step_ns - job.overhead_ns)
+            return min(gain, most - MOST_DRIFT * (1 - most)) * low, max(gain, most) * high
+        if self._runs_other_code:
+            return gain * REWRITTEN_REACH[0], gain
         shared = job.gain(balancing.evened(job, self.phases, job.recorded))
-        return min(shared, 0.9 * gain), gain
+        return min(shared, 0.9 * gain, self._at_peers_pace()), gain
+
+    def _at_peers_pace(self) -> float:
+        """A rank that computes alone has the host's caches and memory to itself. With equal
+        batches, a sample may take every rank as long as it takes its peers today."""
+        own, other = self._batch_sizes
+        if self.facts.on_device or not (own and other and own > other):
+            return 1
+        member, times = self.member or 0, self.facts.times(*HOST_WORK)
+        even = other + (own - other) / len(times)
+        peers = np.median(times[self.phases.peers(member)])
+        return max(float(times[member] - peers * even / other), 0) / self.job.timeline.step_ns
 
     @cached_property
     def _batch_sizes(self) -> tuple[int | None, int | None]:
@@ -83,7 +114,7 @@ class Straggler(Cause):
     @cached_property
     def _runs_other_code(self) -> bool:
         behind = partial(excess, self.job, self.phases, self.job.recorded, self.member or 0)
-        return bool(2 * behind((Task.STRETCH,)).sum() > behind(DEVICE_WORK + HOST_WORK).sum())
+        return bool(2 * self._own_code_ns > max(behind(DEVICE_WORK + HOST_WORK).mean(), 0))
 
     @cached_property
     def _culprit(self) -> Culprit | None:

@@ -10,6 +10,8 @@ class TransferFix(NamedTuple):
     kept: float = 0
     """The share of each transfer that it leaves."""
     caveat: str = "The gain assumes that all of it can be hidden or avoided."
+    only: tuple[str, ...] = ()
+    """The operations that it changes, if not all."""
 
 
 FUSE = TransferFix(
@@ -22,9 +24,10 @@ _COMPRESS = TransferFix(
     0.5,
     "The gain assumes that transfers take half as long. Gradients are rounded to bf16.",
 )
+_HALF_AS_OFTEN = "Reduce half as often: add up the gradients of two batches, the first {}."
+_NO_SYNC = "under `with model.no_sync():`"
 _ACCUMULATE = TransferFix(
-    "Reduce half as often: add up the gradients of two batches, the first under "
-    "`with model.no_sync():`.",
+    _HALF_AS_OFTEN.format(_NO_SYNC),
     0.5,
     "The gain is for the same samples, with half the transfers. Each update gets twice the batch.",
 )
@@ -65,13 +68,20 @@ _FSDP = {
         "If memory allows, gather only once: `fully_shard(layer, reshard_after_forward=False)`.",
     ),
 }
-_LARGER_BATCHES = "Give each rank a larger batch, so that there is more computation to hide it."
+_LARGER_BATCHES = TransferFix(
+    "Give each rank twice the batch, so that there is more computation to hide it.",
+    0.5,
+    "The gain is for the same samples, with half the transfers.",
+)
+_WITHOUT_SYNC = {"fsdp1": _NO_SYNC, "fsdp2": "after `model.set_requires_gradient_sync(False)`"}
+_OVERLAP_COMM = 'Overlap it with computation: `"zero_optimization": {"overlap_comm": true}`.'
+_REDUCTIONS = ("all_reduce", "reduce_scatter")
 _HALF_PRECISION_KERNEL = r"(?i)AllReduce.*_(?:b?f16|bfloat16|half)"
 
 
 def fix_for(op: str, facts: Evidence) -> TransferFix:
     if facts.sharding and op in ("all_reduce", "all_gather", "reduce_scatter"):
-        return TransferFix(_for_sharding(facts))
+        return _for_sharding(op, facts)
     if op == "all_reduce" and facts.has_span("^DistributedDataParallel"):
         return _COMPRESS if _can_compress(facts) else _ACCUMULATE
     if op == "all_reduce" and facts.on_device and not _trains(facts):
@@ -89,14 +99,19 @@ def _can_compress(facts: Evidence) -> bool:
     return facts.on_device and not (is_half or facts.has_span(_HALF_PRECISION_KERNEL))
 
 
-def _for_sharding(facts: Evidence) -> str:
-    settings = facts.settings
-    if facts.sharding == "deepspeed":
-        return 'Overlap it with computation: `"zero_optimization": {"overlap_comm": true}`.'
-    prefetch, gather_less = _FSDP[facts.sharding or ""]
-    if facts.sharding == "fsdp1":
+def _for_sharding(op: str, facts: Evidence) -> TransferFix:
+    settings, library = facts.settings, facts.sharding or ""
+    if library == "deepspeed":
+        return TransferFix(_OVERLAP_COMM)
+    if op in _REDUCTIONS:
+        caveat = f"{_ACCUMULATE.caveat} Whole gradients are kept in between, which takes memory."
+        return TransferFix(_HALF_AS_OFTEN.format(_WITHOUT_SYNC[library]), 0.5, caveat, _REDUCTIONS)
+    prefetch, gather_less = _FSDP[library]
+    if library == "fsdp1":
         gathers_less = "HYBRID" in settings.get("fsdp_sharding_strategy", "")
     else:
         gathers_less = not settings.get("fsdp_reshard_after_forward", True)
     is_done = {prefetch: settings.get("fsdp_forward_prefetch"), gather_less: gathers_less}
-    return " ".join(advice for advice, done in is_done.items() if not done) or _LARGER_BATCHES
+    if not (advice := " ".join(advice for advice, done in is_done.items() if not done)):
+        return _LARGER_BATCHES
+    return TransferFix(advice, 0, "The gain assumes that all gathering is hidden.", ("all_gather",))

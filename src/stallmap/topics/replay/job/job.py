@@ -61,7 +61,8 @@ class Job:
         self.recorded = State(durations)
         self._join(links, hidden)
         operators = self.by_step(tasks["operators"].to_numpy(), self.step != NONE)
-        self._unprofiled = without_profiler(tasks, float(np.median(operators)), settings)
+        self.unprofiled = without_profiler(tasks, float(np.median(operators)), settings)
+        """The share of each task that is not the profiler's own."""
 
     def of_kind(self, *kinds: Task) -> Mask:
         """The tasks of these kinds within the steps that are measured."""
@@ -77,11 +78,6 @@ class Job:
         # A call that went on long after the device was done waited for something unrecorded.
         rest = np.maximum(state.durations - SLACK_NS, 0)
         return State(np.where(self.of_kind(kind), rest, state.durations), (*state.released, kind))
-
-    def less(self, state: State, part: str) -> State:
-        """Without a column of `tasks`. Earlier changes may have scaled a task, so it is a share."""
-        share = self.tasks[part].to_numpy() / np.maximum(self.recorded.durations, 1)
-        return state.lasting(state.durations * np.where(self.step >= 0, 1 - share.clip(0, 1), 1))
 
     def by_step(self, amounts: Floats, chosen: Mask) -> Floats:
         """The chosen tasks' amounts, summed into a row a member and a column a step."""
@@ -129,9 +125,9 @@ class Job:
     @cached_property
     def overhead_ns(self) -> float:
         """What the profiler adds to the mean step. Gains are of the step without it."""
-        if (self._unprofiled == 1).all():
+        if (self.unprofiled == 1).all():
             return 0
-        lighter = self.replay(self.recorded.lasting(self.recorded.durations * self._unprofiled))
+        lighter = self.replay(self.recorded.lasting(self.recorded.durations * self.unprofiled))
         return float((self.replayed_steps - lighter).mean())
 
     def gain(self, state: State) -> float:
@@ -144,7 +140,7 @@ class Job:
     def _delayed(self, state: State) -> Floats:
         """Delays that nothing explains count toward the error, and no change may claim them."""
         delays = self.tasks["unexplained_ns"].to_numpy()
-        return self.replay(state.lasting(state.durations * self._unprofiled + delays))
+        return self.replay(state.lasting(state.durations * self.unprofiled + delays))
 
     def _placed(self, calls: pl.DataFrame) -> pl.DataFrame:
         """The timeline's calls, with their tasks."""

@@ -10,7 +10,8 @@ from stallmap.model.tables.settings import Settings
 LEAST_SHARE = 0.03
 MOST_AN_OPERATOR_NS = 10_000
 """A larger difference is the machine's drift, which slows all parts of a step alike."""
-_MOST_OF_A_TASK = 0.75
+_MOST_OF_A_TASK = 2 / 3
+"""The profiler's usual share of a loop of the very cheapest operators, with their shapes."""
 
 
 def without_profiler(tasks: pl.DataFrame, operators_a_step: float, settings: Settings) -> Floats:
