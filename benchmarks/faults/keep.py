@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 
 from benchmarks.faults.cases import CASES
+from benchmarks.faults.running import kept_gain
+from benchmarks.frameworks import frameworks_python
 from benchmarks.harness import ROOT, workspace
 
 _JOBS = (
@@ -62,7 +64,7 @@ def main() -> None:
     lab = workspace("faults")
     for case in KEPT:
         copy_scrubbed(lab / case.job, FOLDER / case.job)
-    gains = {case.job: round(float((lab / f"{case.job}.gain").read_text()), 3) for case in KEPT}
+    gains = {case.job: round(kept_gain(frameworks_python(), case), 3) for case in KEPT}
     (FOLDER / "gains.json").write_text(json.dumps(gains, indent=1) + "\n")
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from statistics import fmean
 
 import stallmap
 from benchmarks.faults.cases import Case
@@ -13,6 +14,7 @@ from benchmarks.faults.turns import gain_in_turns
 from benchmarks.harness import ROOT, workspace
 
 WARMUP, CAPTURED, AFTER = 6, 20, 6
+MEASUREMENTS = 2
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
 
 
@@ -35,12 +37,14 @@ def record(python: Path, job: str, folder: Path) -> None:
 
 
 def kept_gain(python: Path, case: Case, anew: bool = False) -> float:
-    """The true gain, as an earlier run left it if one did."""
+    """The true gain: the mean of several measurements, with those that earlier runs left."""
     file = workspace("faults") / f"{case.job}.gain"
-    if anew or not file.exists():
-        slow, fixed = (command(python, 2 * case.timed, job) for job in (case.job, case.twin))
-        file.write_text(str(gain_in_turns(slow, fixed, os.environ | OFFLINE, WARMUP, case.timed)))
-    return float(file.read_text())
+    gains = [] if anew or not file.exists() else [*map(float, file.read_text().split())]
+    slow, fixed = (command(python, 2 * case.timed, job) for job in (case.job, case.twin))
+    while len(gains) < MEASUREMENTS:
+        gains.append(gain_in_turns(slow, fixed, os.environ | OFFLINE, WARMUP, case.timed))
+        file.write_text(" ".join(map(str, gains)))
+    return fmean(gains)
 
 
 @contextmanager
