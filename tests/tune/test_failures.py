@@ -146,3 +146,13 @@ def test_a_sample_that_cannot_come_back_is_explained():
 def test_a_wrong_pipeline_is_refused(make, message):
     with pytest.raises(StallmapError, match=message):
         make()
+
+
+def test_a_worker_that_falls_behind_gets_no_task_while_another_has_less_to_do():
+    with Pipeline(range(64)).loader(workers=2, batch_size=1) as loader:
+        list(loader)
+        pool, feed, _ = loader._running
+        slow, quick = pool.first(2)
+        os.kill(slow.process.pid, signal.SIGSTOP)
+        slow.send("leave")
+        assert [feed._least_busy()[0] for _ in range(3)] == [quick] * 3

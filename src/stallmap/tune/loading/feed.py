@@ -195,7 +195,7 @@ class _WorkerFeed(Feed):
         super().__init__(job, len(workers))
         self._steps, self._workers, self._ahead = steps, workers, prefetch * len(workers)
         self._sent: deque[tuple[Worker, Slot, int, Task]] = deque()
-        self._turns = itertools.cycle(workers)
+        self._turns = deque(workers)
         self._finished_one = False
         self._next: tuple[object, _Tasks] | None = None
         """The following stretch's name and unsent tasks, once some of them have been sent."""
@@ -232,14 +232,21 @@ class _WorkerFeed(Feed):
     def _send(self, tasks: _Tasks) -> int:
         before = len(self._sent)
         for start, task in itertools.islice(tasks, self._ahead - before):
-            worker = next(self._turns)
-            slot = next(slot for slot in worker.slots if not (slot.busy or slot.lent))
+            worker, slot = self._least_busy()
             slot.busy = True
             # Were the units in the message, a stuck worker's full socket could block the send.
             slot.mapping(task.units.nbytes)[: task.units.nbytes] = task.units.tobytes()
             worker.send("fill", worker.slots.index(slot), task.epoch, len(task.units), *task[2:5])
             self._sent.append((worker, slot, start, task))
         return len(self._sent) - before
+
+    def _least_busy(self) -> tuple[Worker, Slot]:
+        """Strict turns would hold all workers to the pace of the one on the slowest core."""
+        by_backlog = sorted(self._turns, key=lambda worker: worker.backlog)
+        worker, slot = next((own, slot) for own in by_backlog if (slot := own.free_slot()))
+        self._turns.remove(worker)
+        self._turns.append(worker)
+        return worker, slot
 
     def counts(self, epoch: int, tasks: Iterable[Array], stop: int) -> Iterator[tuple[Array, int]]:
         self._drain()
@@ -265,7 +272,6 @@ class _WorkerFeed(Feed):
     def _drain(self) -> None:
         """Discard what an abandoned epoch left under way."""
         self._begun = self._next = None
-        self._turns = itertools.cycle(self._workers)
         while self._sent:
             worker, slot, _, _ = self._sent.popleft()
             slot.busy = False

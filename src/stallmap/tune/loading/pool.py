@@ -23,7 +23,7 @@ from stallmap.model.errors import StallmapError
 from stallmap.tune import chain
 from stallmap.tune.errors import StepError, WorkerTraceback
 from stallmap.tune.loading.memory import Slot
-from stallmap.tune.loading.worker import WHEREABOUTS_BYTES
+from stallmap.tune.loading.worker import ANSWERED, WHEREABOUTS_BYTES
 from stallmap.tune.shipping import Parcel
 from stallmap.tune.steps import SOURCE, Step
 
@@ -49,7 +49,7 @@ class Worker:
 
     def __init__(self, memory: Slot, slots: int, timeout_s: float | None) -> None:
         self.slots = [Slot() for _ in range(slots)]
-        self._timeout_s = timeout_s
+        self._timeout_s, self._asked = timeout_s, 0
         shared = Slot()
         self._whereabouts = shared.mapping(WHEREABOUTS_BYTES).cast("q")
         self._whereabouts[0] = chain.IDLE
@@ -69,7 +69,16 @@ class Worker:
             )
         self.stop = weakref.finalize(self, _stop, self.process, os.getpid())
 
+    @property
+    def backlog(self) -> int:
+        """The requests that it has yet to finish."""
+        return self._asked - self._whereabouts[ANSWERED]
+
+    def free_slot(self) -> Slot | None:
+        return next((slot for slot in self.slots if not (slot.busy or slot.lent)), None)
+
     def send(self, method: str, *arguments: Any) -> None:
+        self._asked += 1
         with suppress(ConnectionError):  # `receive` says how it died
             self._connection.send_bytes(pickle.dumps((method, arguments)))
 

@@ -22,7 +22,8 @@ from stallmap.tune.loading.producer import Assignment, Producer, Task
 from stallmap.tune.shipping import Parcel
 from stallmap.tune.steps import SOURCE
 
-WHEREABOUTS_BYTES = 16
+WHEREABOUTS_BYTES, ANSWERED = 24, 2
+"""`chain.whereabouts` is followed by the number of requests that have been answered."""
 
 
 class Station:
@@ -73,6 +74,7 @@ def main() -> None:
         while True:
             answer = _answer(station, *connection.recv())
             chain.whereabouts[0] = chain.IDLE
+            chain.whereabouts[ANSWERED] += 1
             sys.stdout.flush()  # the parent may end this process as soon as it has the answer
             connection.send_bytes(pickle.dumps(answer))
     except (EOFError, ConnectionError):
