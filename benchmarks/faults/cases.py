@@ -28,6 +28,7 @@ CASES = [
     _with("plain+metrics", "rarely", "host_code", "log_metrics"),
     _with("plain+logging", "rarely", "host_code", "dump_weights"),
     _with("plain+scaled", "cached", "host_code", "layer_scale"),
+    _with("plain+pairs", "at-once", "host_code", "pair_penalty"),
     Case("plain+deep+unfused", "plain+deep", "optimizer"),
     Case("plain+deep+anomaly", "plain+deep", "anomaly_mode"),
     _with("plain+checkpoint", "rarely", "checkpoint", "save_checkpoint"),

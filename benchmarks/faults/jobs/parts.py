@@ -145,6 +145,18 @@ def log_metrics(logits: torch.Tensor, labels: torch.Tensor) -> float:
     return sum(areas) / len(areas)
 
 
+def pair_penalty(logits: torch.Tensor) -> torch.Tensor:
+    total = 0
+    for row in logits:
+        for other in logits:
+            total = total + (row - other).pow(2).mean()
+    return total / len(logits) ** 2
+
+
+def penalty_at_once(logits: torch.Tensor) -> torch.Tensor:
+    return (logits[:, None] - logits).pow(2).mean()
+
+
 def dump_weights(model: nn.Module) -> None:
     json.dump(
         {name: p.flatten()[:6000].tolist() for name, p in model.named_parameters()}, io.StringIO()

@@ -58,7 +58,11 @@ def train(on: set[str], steps: int, rank: int) -> None:
                     x, y = parts.make_batch()
                 optimizer.zero_grad()
                 logits = model(x)
-                cross_entropy(logits, y).backward()
+                loss = cross_entropy(logits, y)
+                if "pairs" in on:
+                    penalty = parts.penalty_at_once if "at-once" in on else parts.pair_penalty
+                    loss = loss + penalty(logits[:32])
+                loss.backward()
                 optimizer.step()
                 step += 1
                 if "metrics" in on and step % rarely == 0:

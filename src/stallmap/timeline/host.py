@@ -56,13 +56,16 @@ class Host:
         return np.asarray(spans.on_host & spans.of_kind("host", "compute") & own)
 
     @cached_property
+    def is_layer(self) -> Mask:
+        """The operators that only a forward or a backward pass has."""
+        return self.spans.named(self.is_operator & self.driving, _LAYER.search)
+
+    @cached_property
     def is_model(self) -> Mask:
         """The operators of a model, as against those of bookkeeping or of making data."""
         spans, operators = self.spans, self.is_operator & self.driving
         long = operators & (spans.end - spans.start >= _LONG_OPERATOR_NS)
-        return spans.named(operators, _LAYER.search) | (
-            long & ~spans.named(long, MAKES_DATA.search)
-        )
+        return self.is_layer | (long & ~spans.named(long, MAKES_DATA.search))
 
     @cached_property
     def runs_the_model(self) -> bool:
@@ -150,7 +153,7 @@ class Host:
             return ranges
         passes = spans.named(operators, _BACKWARD.search)
         if not passes.any() and spans.named(operators, _UPDATE.search).any():
-            passes = spans.named(operators, _LAYER.search)
+            passes = self.is_layer
         ends = np.append(0, np.sort(spans.end[passes], kind="stable"))
         last = ends[np.searchsorted(ends, ranges.ends, side="right") - 1]
         return Intervals.of(np.maximum(ranges.starts, last), ranges.ends)

@@ -49,7 +49,7 @@ def pointers(profile: Profile) -> list[Section]:
         if not advised:
             return []
         flag = " --bold" * any(own.fix in BOLD for own in advised)
-        fixes = units.listed({own.fix: f"`{own.name}`" for own in advised}.values())
+        fixes = units.listed(f"`{own.name}`" for own in advised)
     text = (
         f"`stallmap try{flag} -- COMMAND` runs your unchanged training command with {fixes}, and "
         "measures the gain."

@@ -16,6 +16,7 @@ from stallmap.timeline.intervals import Intervals
 _LOOP_SHARE = 0.15
 """A function that is on the stack for this much of the other time is the loop, or the model."""
 _MOSTLY = 0.6
+_UNNAMED = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
 T = TypeVar("T")
 Stack = tuple[Location, ...]
@@ -103,12 +104,15 @@ def _function(frame: Location) -> _Function:
     return frame.file, frame.function
 
 
-def _parsed(stack: str | None) -> Stack:
+def is_one_line(function: str) -> bool:
     """A comprehension or a lambda counts as its line in the function around it."""
+    return function.rpartition(".")[2] in _UNNAMED
+
+
+def _parsed(stack: str | None) -> Stack:
     frames: list[Location] = []
     for frame in filter(None, map(frame_of, (stack or "").splitlines())):
-        name = (frame.function or "").rpartition(".")[2]
-        if frames and name.startswith("<") and name != "<module>":
+        if frames and is_one_line(frame.function or ""):
             frames[-1] = Location(frame.file, frame.line, frames[-1].function)
         else:
             frames.append(frame)

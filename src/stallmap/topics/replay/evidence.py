@@ -17,7 +17,7 @@ from stallmap.report.kernel_names import brief_names
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.sites import location_of
 from stallmap.timeline.span_arrays import Mask
-from stallmap.topics.replay.culprits import Culprit, sampled_culprit
+from stallmap.topics.replay.culprits import Culprit, is_one_line, sampled_culprit
 from stallmap.topics.replay.graph.tasks import DEVICE_WORK, Task
 from stallmap.topics.replay.job import arrivals
 from stallmap.topics.replay.job.activity import UNLABELLED, Activity, Detail
@@ -117,7 +117,8 @@ class Evidence:
                 place = location_of(name)
                 called = (place and place.function) or self.detail.as_called(member, name)
                 inner = None if place or called == name else name
-                return Culprit(_GRAPH_CALL.sub(r"\1", called), times[name] / total, place, inner)
+                called = _GRAPH_CALL.sub(r"\1", called)
+                return Culprit(called, times[name] / total, place, inner, is_one_line(called))
         return None
 
     def each(self, ns: float) -> str:

@@ -16,10 +16,12 @@ LEAST_GAIN = 0.05
 """Below this a fix is lost in the noise of a run, and is not reported."""
 THINNED = 0.1
 """Work that users want is not removed. It runs this share as often, or takes this share as long."""
-THINNED_REACH = (1, 1 / (1 - THINNED))
+THINNED_REACH = (1.0, 1 / (1 - THINNED))
 """To run it less often is exact. It may also have slowed what followed it, through the caches."""
 REWRITTEN_REACH = (0.75 / (1 - THINNED), 1 / (1 - THINNED))
 """For work that has to be done in another way: from a quarter of it left, to none."""
+IN_WORKERS_REACH = (0.8, 1.0)
+"""Workers slow the training thread, even where they have cores of their own."""
 NAMES_A_CULPRIT = 0.3
 """A function is named for some time if it has this share of it."""
 EXPLAINS = 0.6

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from stallmap.model.cores import cores_of_a_rank
 from stallmap.model.statistics import Floats
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import NONE
@@ -65,19 +66,27 @@ class GradientSync(Cause):
     def change(self, state: State) -> State:
         job, needless = self.job, 1 - 1 / self._times
         durations = state.durations * (1 - needless * self._copying)
+        computing = max(float(self.facts.times(Task.HOST).mean()), self._competing_ns, 1)
+        durations[job.of_kind(Task.HOST)] *= 1 - self._competing_ns / 2 / computing
         durations[job.of_kind(Task.COMM_WAIT)] *= 1 - needless
         early = self._calls.filter(pl.col("place") <= needless + 1e-9)
         durations[early["transfer"]] = durations[early["arrival"]] = 0
         return state.lasting(durations)
 
     def reach(self, gain: float) -> tuple[float, float]:
-        """FSDP has to add up the gradients instead. gloo also takes cores from the computation."""
-        job, rows = self.job, self.job.timeline.windows
+        """FSDP has to add up the gradients instead."""
+        doubt = self._competing_ns / 2 / self.job.timeline.step_ns
+        return (gain - doubt) * (0.5 if self.facts.sharding else 0.85), gain + doubt
+
+    @cached_property
+    def _competing_ns(self) -> float:
+        """A step's needless transfers that seem hidden. Without a core of its own, gloo takes
+        from none to all of that time from the computation."""
+        settings, rows = self.facts.settings, self.job.timeline.windows
+        if self.facts.on_device or cores_of_a_rank(settings) > settings.get("intra_op_threads", 1):
+            return 0
         hidden = float((rows["comm_ns"] - rows["comm_exposed_ns"]).sum()) / max(rows.height, 1)
-        competing = 0 if self.facts.on_device else hidden / job.timeline.step_ns
-        return gain * (0.5 if self.facts.sharding else 0.85), gain + competing * (
-            1 - 1 / self._times
-        )
+        return hidden * (1 - 1 / self._times)
 
     @cached_property
     def _copying(self) -> Floats:

@@ -6,9 +6,12 @@ from functools import cached_property
 from stallmap.model import recording_format as labels
 from stallmap.model import units
 from stallmap.model.statistics import Floats
+from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import Mask
+from stallmap.topics.replay import roles
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
+    IN_WORKERS_REACH,
     LEAST_GAIN,
     NAMES_A_CULPRIT,
     REWRITTEN_REACH,
@@ -49,6 +52,14 @@ _FIND_IT = {
     "xla": "Record with the Python tracer on, `python_tracer_level=1`, to see the function.",
     "nsys": "Put NVTX ranges around the loop's parts, to see which one it is.",
 }
+_IN_THE_LOSS = (
+    "The loss depends on it, so it runs in every step. Replace its Python loops with operations on "
+    "whole tensors, as `(a[:, None] - b).sum(-1)` replaces two."
+)
+_BEFORE_THE_MODEL = (
+    "It runs between the loader and the model. If it prepares the batch, move it into "
+    "`collate_fn`, with workers. If not,"
+)
 _MAYBE_SET_UP = " With no other step to compare, this may be set-up or compilation."
 _MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|collat|read|preproc")
 
@@ -81,15 +92,42 @@ class HostCode(Cause):
         """Batches are needed in every step, so making them is moved, and not thinned."""
         return 0 if self._culprit and _makes_batches(self._culprit) else THINNED
 
+    def _backward_of(self, member: int) -> Intervals:
+        host, time = self.facts.detail.host(member), self.facts.time_of(member, self._tasks)
+        return roles.backward_of(host, time, len(self.job.steps.numbers))
+
+    @cached_property
+    def _backward(self) -> Floats | None:
+        """Where the code is a loop within the loss, each task's share in its backward pass."""
+        if self.facts.on_device or not self._culprit or not self._backward_of(self._worst):
+            return None
+        return self.facts.shares_in(self._backward_of)
+
+    @cached_property
+    def _advice(self) -> tuple[str, tuple[float, float]]:
+        """For the culprit, with its reach as factors."""
+        facts, member, culprit = self.facts, self._worst, self._culprit
+        assert culprit is not None
+        advice, reach = advice_for(culprit, has_device=facts.on_device)
+        if self._backward is not None:
+            return _IN_THE_LOSS, REWRITTEN_REACH
+        if reach == THINNED_REACH and roles.follows_fetch(
+            facts.detail.host(member), facts.time_of(member, self._tasks)
+        ):
+            return f"{_BEFORE_THE_MODEL} {advice[0].lower()}{advice[1:]}", REWRITTEN_REACH
+        return advice, reach
+
     def change(self, state: State) -> State:
         share = self._culprit.share if self._culprit else 1
+        if self._backward is not None:
+            state = state.lasting(state.durations * (1 - self._backward * (1 - THINNED)))
         return self.job.scaled(state, self._tasks, 1 - share * (1 - self._kept))
 
     def reach(self, gain: float) -> tuple[float, float]:
         """Freeing what a function made is charged to its caller's lines."""
         if not (culprit := self._culprit):
             return gain * REWRITTEN_REACH[0], gain * REWRITTEN_REACH[1]
-        low, high = reach_for(culprit) if self._kept else (0.8, 1)
+        low, high = self._advice[1]
         return gain * low, gain * high / (culprit.share if culprit.share >= EXPLAINS else 1)
 
     def locate(self, gain: float) -> None:
@@ -109,7 +147,7 @@ class HostCode(Cause):
         draft = Draft(
             f"{subject}{on_rank} costs",
             [lasting, names and f"It is then in {names}."],
-            advice=advice_for(culprit, has_device=facts.on_device) if culprit else advice,
+            advice=self._advice[0] if culprit else advice,
             window=facts.longest(tasks),
             culprit=culprit,
             caveat=None if self._kept else "The gain assumes that the batches are ready in time.",
@@ -118,10 +156,13 @@ class HostCode(Cause):
         if culprit:
             time = float(times.mean()) * culprit.share
             inside = f", mostly in `{culprit.callee}`" * bool(culprit.callee)
-            own = (
-                f"Of that, {units.duration(time)} is in "
-                f"`{units.shorten(culprit.name, 70)}`{inside}."
-            )
+            where = "that line" if culprit.in_loop else f"`{units.shorten(culprit.name, 70)}`"
+            own = f"Of that, {units.duration(time)} is in {where}{inside}."
+            if self._backward is not None:
+                after = job.by_step(self._backward * job.recorded.durations, job.step >= 0)[member]
+                own += f" Its backward pass takes another {units.duration(float(after.mean()))}."
+                time += float(after.mean())
+                draft = draft._replace(caveat="The gain assumes that a tenth of the time remains.")
             title = title_for(culprit, time, facts) + on_rank
             draft = draft._replace(title=title, evidence=[lasting, own], whole_title=True)
         if job.steps.marked:
@@ -162,38 +203,33 @@ def _makes_batches(culprit: Culprit) -> bool:
     return is_function and bool(_MAKES_BATCHES.search(culprit.name))
 
 
-def reach_for(culprit: Culprit) -> tuple[float, float]:
-    """As factors, for the fix that `advice_for` gives."""
-    is_rarer = culprit.location and not _makes_batches(culprit)
-    by_name = _advice_by_name(culprit.name, culprit.callee or "")
-    return THINNED_REACH if is_rarer and not by_name else REWRITTEN_REACH
-
-
 def title_for(culprit: Culprit, step_time_ns: float, facts: Evidence) -> str:
     share = min(step_time_ns / facts.job.timeline.step_ns, 1)
     whole = "each step" if facts.job.steps.marked else "the recording"
     return f"{culprit} takes {share:.0%} of {whole}" + " on the host" * facts.on_device
 
 
-def advice_for(culprit: Culprit, *, has_device: bool) -> str:
+def advice_for(culprit: Culprit, *, has_device: bool) -> tuple[str, tuple[float, float]]:
+    """With its reach, as factors."""
     if advice := _advice_by_name(culprit.name, culprit.callee or ""):
-        needs_device = 'device="cuda"' in advice
-        return advice if has_device or not needs_device else "Make the data once, before the loop."
+        if 'device="cuda"' in advice and not has_device:
+            advice = "Make the data once, before the loop."
+        return advice, REWRITTEN_REACH
     if culprit.location is None:
         return (
             f"Move `{units.shorten(culprit.name, 70)}` out of the step, or onto the device. "
             "`stallmap record` names the line that calls it."
-        )
+        ), REWRITTEN_REACH
     if culprit.in_loop:
         return (
             "Run that line less often, as under `if step % 10 == 0:`, or move it out of the loop."
-        )
+        ), THINNED_REACH
     if _makes_batches(culprit):
         return (
             f"Call `{culprit.name}` ahead of training, or from a Dataset in other processes: "
             "`DataLoader(dataset, num_workers=2)`."
-        )
+        ), IN_WORKERS_REACH
     return (
         f"Call it less often, as in `if step % 10 == 0: {culprit.name}(...)`, or replace its "
         "Python loops with operations on whole tensors."
-    )
+    ), THINNED_REACH

@@ -77,7 +77,7 @@ class LabelledPause(Cause):
         window = facts.longest(self._tasks & (job.member == member))
         culprit = facts.sampled(member, self._tasks)
         culprit = culprit if culprit and culprit.share >= EXPLAINS else None
-        where = f" in {culprit}" if culprit and not culprit.in_loop else ""
+        where = (f" at {culprit}" if culprit.in_loop else f" in {culprit}") if culprit else ""
         return Draft(
             f"{self.subject}{self.on_rank}{where} costs",
             [str(self.rhythm), self.remark(window)],

@@ -12,6 +12,7 @@ from stallmap.model.tables.samples import WORKER
 from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.causes.base import (
+    IN_WORKERS_REACH,
     THINNED,
     Cause,
     Draft,
@@ -37,6 +38,7 @@ _AHEAD = (
 
 class Loader(Cause):
     kind, name, label = "input", "loader", "Data loaded ahead"
+    spread = IN_WORKERS_REACH
     caveat = (
         "The gain assumes free cores: loader workers compete with the training thread for them."
     )
@@ -70,9 +72,10 @@ class Loader(Cause):
         return self.job.scaled(state, self.job.of_kind(*LOADING), kept)
 
     def reach(self, gain: float) -> tuple[float, float]:
-        """Workers slow the training thread, which also has to take each batch from them."""
+        """The training thread also has to take each batch from the workers."""
         hidden = self.facts.on_device or self.facts.settings.get("loader_num_workers")
-        return 0.8 * gain - (0 if hidden else _HAND_OVER_NS / self.job.timeline.step_ns), gain
+        low, high = super().reach(gain)
+        return low - (0 if hidden else _HAND_OVER_NS / self.job.timeline.step_ns), high
 
     def locate(self, gain: float) -> None:
         self._locate_among(self.job.of_kind(*LOADING), gain)

@@ -15,13 +15,16 @@ _MOST_OF_A_TASK = 2 / 3
 
 
 def without_profiler(tasks: pl.DataFrame, operators_a_step: float, settings: Settings) -> Floats:
-    """The share of each task that remains, with the overhead taken off its operators."""
+    """The share of each task that remains. Operators differ severalfold in what they cost to
+    record, and recording empties the caches, so half the overhead goes by count and half by time.
+    """
     inside, outside = settings.get("profiled_step_ns"), settings.get("unprofiled_step_ns")
     if inside and outside and operators_a_step:
         each = min((inside - outside) / operators_a_step, MOST_AN_OPERATOR_NS)
         if each * operators_a_step >= LEAST_SHARE * inside:
             share = each * tasks["operators"].to_numpy() / tasks["duration_ns"].to_numpy().clip(1)
-            return np.asarray(1 - share.clip(max=_MOST_OF_A_TASK))
+            overall = each * operators_a_step / inside
+            return np.asarray(1 - (share.clip(max=_MOST_OF_A_TASK) + overall) / 2)
     return np.ones(1)
 
 
