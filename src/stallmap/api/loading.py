@@ -11,7 +11,7 @@ from stallmap.ingest.cache import Cache
 from stallmap.ingest.dispatch import NOT_A_PROFILE, Dispatch
 from stallmap.ingest.parsing import reader_of
 from stallmap.io.discovery import discover
-from stallmap.io.scratch import sweep
+from stallmap.io.scratch import sweep_once
 from stallmap.io.store import Store
 from stallmap.model.errors import InputError, UsageError
 from stallmap.model.options import Limits, ReadOptions
@@ -54,7 +54,7 @@ def load(
         peaks=peaks,
         limits=limits or Limits(),
     )
-    sweep(None)
+    sweep_once(None)
     named = [os.fspath(path) for path in paths]
     found = discover(named, options.limits)
     with ExitStack() as stack:

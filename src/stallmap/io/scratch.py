@@ -20,7 +20,7 @@ _PREFIX = ".stallmap-scratch-"
 @contextmanager
 def temporary_folder(parent: str | os.PathLike[str] | None = None) -> Iterator[Path]:
     """An empty private folder, by default under `TMPDIR`."""
-    sweep(None if parent is None else os.fspath(parent))
+    sweep_once(None if parent is None else os.fspath(parent))
     outer, owner = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)), os.getpid()
     try:
         with (outer / "new").open("w") as lock:
@@ -35,14 +35,16 @@ def temporary_folder(parent: str | os.PathLike[str] | None = None) -> Iterator[P
             shutil.rmtree(outer, ignore_errors=True)
 
 
-@cache
 def sweep(parent: str | None) -> None:
-    """Once a process for each parent."""
+    """Remove those that no process has locked."""
     with suppress(OSError):
         for old in Path(parent or tempfile.gettempdir()).glob(f"{_PREFIX}*"):
             with suppress(OSError), (old / "lock").open("r+") as lock:
                 _lock(lock)
                 shutil.rmtree(old)
+
+
+sweep_once = cache(sweep)
 
 
 def _lock(file: IO[str]) -> None:

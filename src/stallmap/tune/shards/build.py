@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from stallmap.execute import open_executor
 from stallmap.execute.executor import Executor
 from stallmap.io.locations import absolute, join
+from stallmap.io.scratch import sweep
 from stallmap.model.errors import StallmapError, UsageError
 from stallmap.tune.errors import naming_samples
 from stallmap.tune.loading.pool import Pool, PoolExecutor
@@ -134,6 +135,8 @@ def _write(recipe: Recipe, paths: list[str], plan: Plan, crew: Crew) -> list[Sha
         for info in write_shards(stored, paths, plan.compression, executor, crew.skip_errors):
             infos.append(info)
             crew.progress(len(infos) / len(paths))
+        for folder in set(map(os.path.dirname, paths)):
+            sweep(folder)  # what killed workers had begun
         return infos
 
     with open_executor(crew.jobs, crew.ray) as executor:
