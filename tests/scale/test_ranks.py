@@ -73,6 +73,10 @@ def test_a_file_that_changed_after_loading_is_not_mixed_in(job, tmp_path, monkey
         next(profile.iter_spans())
 
 
+def test_ranks_come_in_their_own_order_whatever_their_files_are_named(job):
+    assert [spans["rank"][0] for spans in stallmap.load(job).iter_spans()] == list(range(12))
+
+
 def test_packed_ranks_keep_their_own_tables(job, tmp_path):
     """The last has fewer tables than the others, and the one before is no profile."""
     bare = tmp_path / "bare.json"

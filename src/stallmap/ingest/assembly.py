@@ -7,15 +7,16 @@ from itertools import chain, groupby
 
 import polars as pl
 
-from stallmap.ingest.runs import group_runs, run_names
+from stallmap.ingest.runs import Run, group_runs, run_names
 from stallmap.io.scratch import Scratch
 from stallmap.model import tables
-from stallmap.model.columns import repeated_rows
+from stallmap.model.columns import NONE, repeated_rows
 from stallmap.model.errors import InputError
 from stallmap.model.notice import Notice
 from stallmap.model.profile import Profile
 from stallmap.model.reading import Reading, SkippedFile, SourceSummary
 from stallmap.model.stacks import runs_of
+from stallmap.model.trace import RankSpans
 
 
 def assemble(
@@ -30,12 +31,9 @@ def assemble(
         Notice(f"{error.cause}; the file is left out", place=error.place) for error in errors
     ]
     runs = group_runs([reading for _, reading in readings if reading.run != ""], notices.append)
-    named = [
-        (name, reading)
-        for name, run in zip(run_names(runs), runs, strict=True)
-        for reading in run.readings
-    ]
-    ranks = [replace(part, run=name) for name, reading in named for part in reading.ranks]
+    by_name = list(zip(run_names(runs), runs, strict=True))
+    named = [(name, reading) for name, run in by_name for reading in run.readings]
+    ranks = [replace(part, run=name) for name, run in by_name for part in _in_order(run)]
     names = dict.fromkeys(table for _, reading in named for table in (*reading.tables, "facts"))
     stored = {table: rows for table in names if (rows := _joined(table, named)) is not None}
     lost: Counter[tuple[str, str]] = Counter()
@@ -49,6 +47,12 @@ def assemble(
         skipped=[*skipped, *map(SkippedFile.of, errors)],
         keep_alive=scratch,
     )
+
+
+def _in_order(run: Run) -> list[RankSpans]:
+    """Analyses would otherwise each sort a copy of all the ranks' rows."""
+    parts = (part for reading in run.readings for part in reading.ranks)
+    return sorted(parts, key=lambda part: NONE if part.rank is None else part.rank)
 
 
 def _facts(readings: Sequence[Reading]) -> Iterator[tuple[pl.DataFrame, list[int]]]:
