@@ -6,6 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import stallmap
+from stallmap.io.discovery import discover
+from stallmap.model.options import Limits
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -18,13 +20,12 @@ def test_a_job_in_a_bucket_reads_like_a_local_one(bucket, job):
         assert stallmap.diagnose(remote) == stallmap.diagnose(job) != []
 
 
-def test_a_listing_of_over_a_thousand_objects_is_complete(bucket, fixtures):
+def test_a_listing_of_over_a_thousand_objects_is_complete(bucket):
     (bucket / "many").mkdir()
     for number in range(1100):
         (bucket / "many" / f"{number:04}.txt").touch()
-    shutil.copy(fixtures / "aicb" / "timed_log.csv", bucket / "many" / "last.csv")
-    profile = stallmap.load("s3://bucket/many", jobs=1)
-    assert (profile.runs, len(profile.skipped)) == (("last.csv",), 1100)
+    found = discover(["s3://bucket/many"], Limits())
+    assert [source.name for source in found.sources] == [f"{n:04}.txt" for n in range(1100)]
 
 
 def test_archives_reports_and_exports_go_by_url(bucket, cli, fixtures):
