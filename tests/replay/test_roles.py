@@ -11,7 +11,7 @@ def in_pairs(scores):
     total = 0
     for row in scores:
         for other in scores:
-            total = total + (row - other).pow(2).sum()
+            total = total + (row - other).pow(2).sum() / sum(range(20_000))
     return total
 
 

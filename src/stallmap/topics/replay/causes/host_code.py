@@ -99,7 +99,8 @@ class HostCode(Cause):
     @cached_property
     def _backward(self) -> Floats | None:
         """Where the code is a loop within the loss, each task's share in its backward pass."""
-        if self.facts.on_device or not self._culprit or not self._backward_of(self._worst):
+        is_most = self._culprit and self._culprit.share >= EXPLAINS
+        if self.facts.on_device or not is_most or not self._backward_of(self._worst):
             return None
         return self.facts.shares_in(self._backward_of)
 
