@@ -46,6 +46,9 @@ def run(example: Example, board: Scoreboard) -> None:
     times = pl.col("online_ns")
     noise = grid.profile.trials.group_by(KEY).agg(times.max() / times.min() - 1)["online_ns"]
     board.note("two runs of one strategy differ by", f"median {noise.median():.0%}")
+    both = measured.join(quick.predictions.drop_nulls("measured_sps"), KEY, suffix="_earlier")
+    apart = (both["measured_sps_earlier"] / both["measured_sps"] - 1).abs()
+    board.note(f"the {len(both)} that both searches ran differ by", f"median {apart.median():.0%}")
     own = quick.predictions["error"].drop_nulls().abs()
     board.note(f"prediction error, the quick search's {len(own)}", f"median {own.median():.0%}")
     board.at_most("median prediction error", 100 * errors["error"].median(), 15, "%")
