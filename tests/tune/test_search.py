@@ -3,13 +3,14 @@
 import json
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
 import stallmap
 from stallmap import Pipeline, StepError, UsageError, tune_pipeline
-from stallmap.tune.search import page_cache
+from stallmap.tune.search import lab, page_cache
 from stallmap.tune.search.grid import Storage, Strategy
 from stallmap.tune.search.lab import scratch_folder
 from stallmap.tune.search.prediction import Pass
@@ -157,3 +158,19 @@ def test_scratch_that_a_kill_left_is_removed_but_not_one_in_use(tmp_path):
     (tmp_path / ".stallmap-scratch-dead" / "lock").touch()
     with scratch_folder(str(tmp_path)) as one, scratch_folder(str(tmp_path)) as other:
         assert set(tmp_path.iterdir()) == {one.parent, other.parent}
+
+
+@pytest.mark.parametrize(
+    ("passes_ms", "steady_ms"),
+    [([300, 60, 30, 31], [30, 31]), ([70, 71], [71]), ([900], [900])],
+)
+def test_a_trial_outlasts_its_warm_up_and_leaves_it_out(passes_ms, steady_ms, monkeypatch):
+    times = iter(passes_ms)
+    clock = SimpleNamespace(now=0, time_ns=lambda: clock.now)
+    monkeypatch.setattr(lab, "time", clock)
+
+    def one_pass():
+        clock.now += (ms := next(times)) * 10**6
+        return ms
+
+    assert lab.Lab.passes(one_pass, None)[0] == steady_ms

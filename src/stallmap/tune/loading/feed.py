@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -161,6 +162,7 @@ class _InlineFeed(Feed):
     def __init__(self, job: Assignment, memory: int | None, mapped: bool) -> None:
         super().__init__(job, 0)
         self._producer, self._arena = Producer(job, memory, mapped), HeapArena()
+        self._runs_steps = bool(job.steps) or not isinstance(job.origin, Shards)
         # glibc hands each batch's memory back to the system, and faults it in again, until it has
         # seen a larger block freed. Workers are told the same through their environment.
         np.empty(_LARGE_BLOCK, np.uint8)
@@ -168,7 +170,7 @@ class _InlineFeed(Feed):
     def _results(self, stretch: Stretch, following: Following) -> _Results:
         for start, task in self._pace.tasks(stretch, tapers=False):
             began, self._arena.bytes = time.perf_counter_ns(), 0
-            with self._producer.chain.as_guest():
+            with self._producer.chain.as_guest() if self._runs_steps else nullcontext():
                 made = self._producer.make(task, self._arena)
             self._pace.note(task, made, time.perf_counter_ns() - began, self._arena.bytes)
             yield start, task, made

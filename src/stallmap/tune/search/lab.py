@@ -28,7 +28,19 @@ from stallmap.tune.shards.writing import write_shards
 from stallmap.tune.steps import Recipe
 
 SHORTEST_TRIAL_NS = 120e6
-"""A quicker pass is repeated for this long, and the trial is the mean of its passes."""
+"""A quicker pass is repeated for this long, and the trial is the median of its passes."""
+_LONGEST_WARM_UP_NS = 500e6
+_STILL_FALLING = 0.8
+
+
+def _warm_up(times: Sequence[int]) -> int:
+    """How many of the first passes paid for buffers, and for each worker to check each record."""
+    falling = (later < _STILL_FALLING * earlier for earlier, later in itertools.pairwise(times))
+    return len(list(itertools.takewhile(bool, falling)))
+
+
+def _lasting_ns(times: Sequence[int]) -> float:
+    return _LONGEST_WARM_UP_NS if _warm_up(times) == len(times) - 1 else SHORTEST_TRIAL_NS
 
 
 @contextmanager
@@ -109,7 +121,7 @@ class Lab:
         feed.leave()
         return Pass(
             strategy._replace(cache="warm") if cold and not was_cold else strategy,
-            statistics.fmean(times) / laps,
+            statistics.median(times) / laps,
             built.offline_ns if not repeat or not built.shards else None,
             built.shards.stored_bytes if built.shards else 0,
             repeat,
@@ -123,11 +135,10 @@ class Lab:
         """The time of each steady pass, and whether the files could be made cold before each."""
         times: list[int] = []
         cold, began = evicted is not None, time.time_ns()
-        while not times or time.time_ns() - began < SHORTEST_TRIAL_NS * (1 + (len(times) < 2)):
+        while not times or time.time_ns() - began < _lasting_ns(times):
             cold = cold and page_cache.evict(evicted or ())
             times.append(one_pass())
-        # The first passes also pay for their buffers, and for each worker to check each record.
-        return times[(len(times) + 1) // 3 :], cold
+        return times[max(_warm_up(times), (len(times) + 1) // 3) :], cold
 
     def _build(self, storage: Storage) -> Built:
         source = self.recipe.source

@@ -86,7 +86,7 @@ def race(
                 lab.source_files if winner.cache == "cold" and not entrant.storage.split else None
             )
             passes, _ = lab.passes(partial(call, _one_pass, entrant), files)
-            times.append(statistics.fmean(passes) / laps)
+            times.append(statistics.median(passes) / laps)
     return result
 
 
