@@ -30,8 +30,8 @@ def run(example: Example, board: Scoreboard) -> None:
     measured = grid.predictions.drop_nulls("measured_sps")
     # The highest of 100 noisy figures is partly luck, so the leaders are run afresh.
     leaders = measured.sort("measured_sps", descending=True).head(LEADERS).select(KEY).rows()
-    picked = tuple(quick.best[name] for name in KEY)
-    rates = _rematch(example, [picked, *leaders])
+    picked = _as_run(tuple(quick.best[name] for name in KEY))
+    rates = _rematch(example, [picked, *map(_as_run, leaders)])
     for key, rate in rates.items():
         board.note(", ".join(map(str, key)), f"{rate:,.0f} samples/s")
     name = f"quick pick over the best of the grid's top {LEADERS}, on all the data"
@@ -66,16 +66,21 @@ def _runs(tuning: Tuning) -> str:
     return f"{tuning.profile.trials.height} runs"
 
 
+def _as_run(key: Key) -> Key:
+    """Shards that are kept in memory are not compressed there, so those strategies are one."""
+    split, compression, workers, shards, cache = key
+    return split, "none" if cache == "application" else compression, workers, shards, cache
+
+
 def _rematch(example: Example, keys: list[Key]) -> dict[Key, float]:
     pipeline, epochs = example.pipeline(), {}
     with ExitStack() as stack:
         for key in dict.fromkeys(keys):
             split, compression, workers, shards, cache = key
-            compression = "none" if cache == "application" else compression  # as it is in memory
             folder = example.shards(f"{split}-{compression}-{shards}")
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             pipeline.build(folder, split=split, compression=compression, shards=shards or None)
             loader = pipeline.loader(folder, workers=workers, in_memory=cache == "application")
             epochs[key] = partial(count, stack.enter_context(loader))
             epochs[key]()
-        return race(epochs, rounds=5)
+        return race(epochs)

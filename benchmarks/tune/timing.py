@@ -1,9 +1,10 @@
 """Samples a second, over whole epochs."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
+
+import numpy as np
 
 Epoch = Callable[[], int]
 """Runs one epoch, and says how many samples it gave."""
@@ -23,7 +24,11 @@ def rate(epoch: Epoch, seconds: float = 0.2) -> float:
     return samples / elapsed
 
 
-def race(contenders: Mapping[Name, Epoch], rounds: int) -> dict[Name, float]:
-    """The median of rounds in which they take turns, after one that warms them up."""
-    rates = [{name: rate(epoch) for name, epoch in contenders.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(each[name] for each in rates[1:]) for name in contenders}
+def race(contenders: Mapping[Name, Epoch], rounds: int = 21) -> dict[Name, float]:
+    """Medians over short rounds, each scaled to the machine's usual speed by its geometric mean."""
+    for epoch in contenders.values():
+        rate(epoch)
+    rates = np.array([[rate(epoch, 0.05) for epoch in contenders.values()] for _ in range(rounds)])
+    speeds = np.exp(np.log(rates).mean(axis=1, keepdims=True))
+    usual = np.median(rates / speeds, axis=0) * np.median(speeds)
+    return dict(zip(contenders, usual.tolist(), strict=True))

@@ -18,7 +18,7 @@ SETTINGS = [
     Setting(2, by_torch=True, prefetch=4),
     Setting(3, by_torch=True),
 ]
-FINALISTS, ROUNDS = 3, 7
+FINALISTS = 3
 
 
 def best_peers(all_work: dict[str, Work]) -> dict[str, Epoch]:
@@ -49,7 +49,7 @@ def main(name: str) -> None:
                 if (steps, split) not in peers:
                     peers[steps, split] = best_peers(works(example.pipeline(steps), folder))
                 epochs |= {(form, steps, how): epoch for how, epoch in peers[steps, split].items()}
-        rates = race({id(epoch): epoch for epoch in epochs.values()}, ROUNDS)
+        rates = race({id(epoch): epoch for epoch in epochs.values()})
     print(json.dumps([(*key, rates[id(epoch)]) for key, epoch in epochs.items()]))
 
 
