@@ -73,9 +73,14 @@ class Evidence:
         return next((name for name, sign in signs.items() if self.has_span(sign)), None)
 
     def samples(self, member: int, thread: str = TRAINING) -> pl.DataFrame:
+        """Only from the measured steps: in the others, a culprit would seem to run elsewhere."""
         rows = self.run.stored("samples").drop_nulls(["time_ns", "duration_ns"])
         own = pl.col("rank").eq_missing(self.job.ranks[member])
-        return rows.filter(own, pl.col("callee").ne_missing("stallmap.probe"), thread=thread)
+        rows = rows.filter(own, pl.col("callee").ne_missing("stallmap.probe"), thread=thread)
+        if rows.is_empty():
+            return rows
+        taken = rows["time_ns"].to_numpy()
+        return rows.filter(self.time_of(member, self.job.step >= 0).within(taken, taken + 1) > 0)
 
     def time_of(self, member: int, tasks: Mask) -> Intervals:
         """When the host was in these tasks of the member."""

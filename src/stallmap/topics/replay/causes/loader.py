@@ -9,7 +9,6 @@ from stallmap.model import units
 from stallmap.model.cores import HEADROOM, loader_workers
 from stallmap.model.statistics import Floats
 from stallmap.model.tables.samples import WORKER
-from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay.causes.base import (
     IN_WORKERS_REACH,
@@ -114,12 +113,9 @@ class Loader(Cause):
         )
 
     def _culprit(self, member: int, tasks: Mask, *, in_workers: bool) -> Culprit | None:
-        steps = self.job.steps
-        always = Intervals.of(steps.start_ns[member, :1], steps.end_ns[member, -1:])
         if in_workers:
             busy = self.facts.samples(member, WORKER).drop_nulls("function")
-            start = busy["time_ns"].to_numpy()
-            found = sampled_culprit(busy.filter(always.within(start, start + 1) > 0), always)
+            found = sampled_culprit(busy, self.facts.time_of(member, self.job.step >= 0))
         else:
             found = self.facts.culprit(member, tasks)
         return found if found and found.location and not found.in_loop else None
