@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
@@ -25,6 +26,13 @@ def test_the_top_finding_is_the_fault_at_its_function(case):
 def test_the_gain_is_near_the_twins(job):
     real = json.loads((FOLDER / "gains.json").read_text())[job]
     assert stallmap.diagnose(FOLDER / job)[0].gain == pytest.approx(real, abs=0.1)
+
+
+@pytest.mark.parametrize("job", ["plain+scaled", "plain+metrics", "plain+made-in-loop"])
+def test_a_function_saves_no_more_than_its_title_says_it_takes(job):
+    top = stallmap.diagnose(FOLDER / job)[0]
+    share = int(re.search(r"takes (\d+)%", top.title)[1]) / 100
+    assert 0.9 * share - 0.01 <= top.gain <= share + 0.01
 
 
 def test_a_long_function_with_tiny_operators_in_it_is_named_once_and_made_rarer():

@@ -1,9 +1,9 @@
 """The host spends long in code that is not the model's, while the device or the model waits."""
 
-import re
 from functools import cached_property
 
-from stallmap.model import recording_format as labels
+import numpy as np
+
 from stallmap.model import units
 from stallmap.model.statistics import Floats
 from stallmap.timeline.intervals import Intervals
@@ -11,14 +11,19 @@ from stallmap.timeline.span_arrays import Mask
 from stallmap.topics.replay import roles
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
-    IN_WORKERS_REACH,
     LEAST_GAIN,
     NAMES_A_CULPRIT,
     REWRITTEN_REACH,
     THINNED,
-    THINNED_REACH,
     Cause,
     Draft,
+)
+from stallmap.topics.replay.causes.host_fixes import (
+    IN_THE_LOSS,
+    HostFix,
+    advice_by_name,
+    fix_for,
+    makes_batches,
 )
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import Evidence, described
@@ -26,42 +31,12 @@ from stallmap.topics.replay.graph.tasks import Task
 from stallmap.topics.replay.job.activity import UNLABELLED, Activity
 from stallmap.topics.replay.job.job import State
 
-_ADVICE = {
-    r"^(?:cuda|cu|hip)\w*Launch": "A launch that lasts this long is mostly a kernel's first, which "
-    "loads its code. Record after a longer warm-up, to see whether it recurs.",
-    "^block_until_ready$": "The host waits there for work that the recorded devices do not show, "
-    "such as a transfer or another device's share. Record every device, and keep inputs on the "
-    "device with `jax.device_put`.",
-    "^Pj[Rr]t|^PJRT|^Pjit": "That is the cost of starting a compiled program. Start fewer: compile "
-    "the whole step with `jax.jit`, or several steps with `jax.lax.scan`.",
-    r"(?i)^\W*(?:forward|backward)\W*$": "The pass runs in threads or kernels that the trace "
-    "lacks. Record both ProfilerActivity.CPU and ProfilerActivity.CUDA, and keep every event.",
-    r"Call CompiledFxGraph|Torch-Compiled Region|CompiledFunction": "The time is in the wrapper of "
-    "code that was compiled earlier. Replay it as a graph: `torch.compile(model, "
-    'mode="reduce-overhead")`.',
-    r"^aten::(?:rand|normal|uniform)": "The data is made on the host. Make it "
-    'on the device, as in `torch.randn(shape, device="cuda")`, or once before the loop.',
-    f"^{labels.CLIP_GRAD}|clip_grad": "Clip all gradients at once: "
-    "`torch.nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)`.",
-    r"(?i)^optimizer": "The time is inside optimizer.step() and outside its operators: in hooks, "
-    "or "
-    "in an update on the host. `stallmap record` names the function.",
-}
 _FIND_IT = {
     "pytorch": "Find the function with `stallmap record`, which samples Python stacks.",
     "xla": "Record with the Python tracer on, `python_tracer_level=1`, to see the function.",
     "nsys": "Put NVTX ranges around the loop's parts, to see which one it is.",
 }
-_IN_THE_LOSS = (
-    "The loss depends on it, so it runs in every step. Replace its Python loops with operations on "
-    "whole tensors, as `(a[:, None] - b).sum(-1)` replaces two."
-)
-_BEFORE_THE_MODEL = (
-    "It runs between the loader and the model. If it prepares the batch, move it into "
-    "`collate_fn`, with workers. If not,"
-)
 _MAYBE_SET_UP = " With no other step to compare, this may be set-up or compilation."
-_MAKES_BATCHES = re.compile(r"(?i)batch|data|sample|augment|tokeni|decode|load|collat|read|preproc")
 
 
 class HostCode(Cause):
@@ -90,7 +65,7 @@ class HostCode(Cause):
     @cached_property
     def _kept(self) -> float:
         """Batches are needed in every step, so making them is moved, and not thinned."""
-        return 0 if self._culprit and _makes_batches(self._culprit) else THINNED
+        return 0 if self._culprit and makes_batches(self._culprit) else THINNED
 
     def _backward_of(self, member: int) -> Intervals:
         host, time = self.facts.detail.host(member), self.facts.time_of(member, self._tasks)
@@ -105,30 +80,30 @@ class HostCode(Cause):
         return self.facts.shares_in(self._backward_of)
 
     @cached_property
-    def _advice(self) -> tuple[str, tuple[float, float]]:
-        """For the culprit, with its reach as factors."""
+    def _shares(self) -> Floats:
+        """Of each task, what the culprit accounts for."""
+        own = self._tasks * (self._culprit.share if self._culprit else 1.0)
+        return np.asarray(own if self._backward is None else own + self._backward)
+
+    @cached_property
+    def _fix(self) -> HostFix:
         facts, member, culprit = self.facts, self._worst, self._culprit
         assert culprit is not None
-        advice, reach = advice_for(culprit, has_device=facts.on_device)
         if self._backward is not None:
-            return _IN_THE_LOSS, REWRITTEN_REACH
-        if reach == THINNED_REACH and roles.follows_fetch(
-            facts.detail.host(member), facts.time_of(member, self._tasks)
-        ):
-            return f"{_BEFORE_THE_MODEL} {advice[0].lower()}{advice[1:]}", REWRITTEN_REACH
-        return advice, reach
+            return IN_THE_LOSS
+        early = roles.follows_fetch(facts.detail.host(member), facts.time_of(member, self._tasks))
+        return fix_for(culprit, has_device=facts.on_device, follows_fetch=early)
 
     def change(self, state: State) -> State:
-        share = self._culprit.share if self._culprit else 1
         if self._backward is not None:
-            state = state.lasting(state.durations * (1 - self._backward * (1 - THINNED)))
-        return self.job.scaled(state, self._tasks, 1 - share * (1 - self._kept))
+            self.label = "That loop as operations on whole tensors"
+        return state.lasting(state.durations * (1 - self._shares * (1 - self._kept)))
 
     def reach(self, gain: float) -> tuple[float, float]:
         """Freeing what a function made is charged to its caller's lines."""
         if not (culprit := self._culprit):
             return gain * REWRITTEN_REACH[0], gain * REWRITTEN_REACH[1]
-        low, high = self._advice[1]
+        low, high = self._fix.reach
         return gain * low, gain * high / (culprit.share if culprit.share >= EXPLAINS else 1)
 
     def locate(self, gain: float) -> None:
@@ -148,7 +123,7 @@ class HostCode(Cause):
         draft = Draft(
             f"{subject}{on_rank} costs",
             [lasting, names and f"It is then in {names}."],
-            advice=self._advice[0] if culprit else advice,
+            advice=self._fix.advice if culprit else advice,
             window=facts.longest(tasks),
             culprit=culprit,
             caveat=None if self._kept else "The gain assumes that the batches are ready in time.",
@@ -162,9 +137,10 @@ class HostCode(Cause):
             if self._backward is not None:
                 after = job.by_step(self._backward * job.recorded.durations, job.step >= 0)[member]
                 own += f" Its backward pass takes another {units.duration(float(after.mean()))}."
-                time += float(after.mean())
                 draft = draft._replace(caveat="The gain assumes that a tenth of the time remains.")
-            title = title_for(culprit, time, facts) + on_rank
+            spent = self._shares * job.recorded.durations * job.unprofiled
+            unprofiled = float(job.by_step(spent, job.step >= 0)[member].mean())
+            title = title_for(culprit, unprofiled, facts) + on_rank
             draft = draft._replace(title=title, evidence=[lasting, own], whole_title=True)
         if job.steps.marked:
             return draft
@@ -190,47 +166,12 @@ class HostCode(Cause):
                 "`torch.compile`."
             )
             return "A run of small operators that launch nothing", advice
-        advice = _advice_by_name(top) or advice
+        advice = advice_by_name(top) or advice
         return f"Host code, led by `{units.shorten(top, 50)}`,", advice
 
 
-def _advice_by_name(*names: str) -> str | None:
-    fitting = (own for words, own in _ADVICE.items() if any(re.search(words, n) for n in names))
-    return next(fitting, None)
-
-
-def _makes_batches(culprit: Culprit) -> bool:
-    is_function = culprit.location is not None and not culprit.in_loop
-    return is_function and bool(_MAKES_BATCHES.search(culprit.name))
-
-
-def title_for(culprit: Culprit, step_time_ns: float, facts: Evidence) -> str:
-    share = min(step_time_ns / facts.job.timeline.step_ns, 1)
+def title_for(culprit: Culprit, unprofiled_ns: float, facts: Evidence) -> str:
+    """Its share is of the step without the profiler, like the gain."""
+    share = min(unprofiled_ns / (facts.job.timeline.step_ns - facts.job.overhead_ns), 1)
     whole = "each step" if facts.job.steps.marked else "the recording"
     return f"{culprit} takes {share:.0%} of {whole}" + " on the host" * facts.on_device
-
-
-def advice_for(culprit: Culprit, *, has_device: bool) -> tuple[str, tuple[float, float]]:
-    """With its reach, as factors."""
-    if advice := _advice_by_name(culprit.name, culprit.callee or ""):
-        if 'device="cuda"' in advice and not has_device:
-            advice = "Make the data once, before the loop."
-        return advice, REWRITTEN_REACH
-    if culprit.location is None:
-        return (
-            f"Move `{units.shorten(culprit.name, 70)}` out of the step, or onto the device. "
-            "`stallmap record` names the line that calls it."
-        ), REWRITTEN_REACH
-    if culprit.in_loop:
-        return (
-            "Run that line less often, as under `if step % 10 == 0:`, or move it out of the loop."
-        ), THINNED_REACH
-    if _makes_batches(culprit):
-        return (
-            f"Call `{culprit.name}` ahead of training, or from a Dataset in other processes: "
-            "`DataLoader(dataset, num_workers=2)`."
-        ), IN_WORKERS_REACH
-    return (
-        f"Call it less often, as in `if step % 10 == 0: {culprit.name}(...)`, or replace its "
-        "Python loops with operations on whole tensors."
-    ), THINNED_REACH

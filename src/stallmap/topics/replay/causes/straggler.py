@@ -15,7 +15,8 @@ from stallmap.topics.replay.causes.base import (
     Cause,
     Draft,
 )
-from stallmap.topics.replay.causes.host_code import HostCode, advice_for
+from stallmap.topics.replay.causes.host_code import HostCode
+from stallmap.topics.replay.causes.host_fixes import fix_for
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import described
 from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING, Task
@@ -74,7 +75,7 @@ class Straggler(Cause):
         """If its extra work has to move to the others, the total stays."""
         job = self.job
         if self._culprit:
-            _, (low, high) = advice_for(self._culprit, has_device=self.facts.on_device)
+            low, high = fix_for(self._culprit, has_device=self.facts.on_device).reach
             if self.facts.on_device:
                 return gain * low, gain * high
             # The code costs all of its time, unless a peer's cores are slower.
@@ -183,7 +184,7 @@ class Straggler(Cause):
             return draft._replace(
                 title=f"{culprit} runs on rank {rank} while the others wait, which costs",
                 evidence=[draft.evidence[0], *draft.evidence[2:]],
-                advice=advice_for(culprit, has_device=facts.on_device)[0],
+                advice=fix_for(culprit, has_device=facts.on_device).advice,
                 culprit=culprit,
                 caveat=HostCode.caveat,
             )
