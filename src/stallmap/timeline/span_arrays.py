@@ -126,6 +126,12 @@ class SpanArrays:
         held = np.flatnonzero(outer != NONE)
         return inner.take(held), outer.take(held)
 
+    def outermost(self, chosen: Mask) -> Mask:
+        """The chosen spans that lie in no other chosen span."""
+        found = chosen.copy()
+        found[self.nested(chosen)[0]] = False
+        return found
+
     def self_time(self, nesting: Mask) -> Times:
         """Each span's time, less that of the `nesting` spans directly inside it."""
         duration = np.maximum(self.end - self.start, 0)

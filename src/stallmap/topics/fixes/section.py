@@ -34,8 +34,9 @@ _COLUMNS = (
 def pointers(profile: Profile) -> list[Section]:
     """Where `try` can test the advice."""
     from_pytorch = set(profile.facts.filter(name="producer", value="pytorch")["run"])
-    curable = (own for own in diagnose(profile) if own.cause in cured_by(EXACT + BOLD))
-    findings = [own for own in curable if own.run in from_pytorch]
+    findings = [own for own in diagnose(profile) if own.run in from_pytorch]
+    curable = cured_by(EXACT + BOLD) if findings else ()
+    findings = [own for own in findings if own.cause in curable]
     if not findings:
         return []
     run = profile.only(findings[0].run or "")

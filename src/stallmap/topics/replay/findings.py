@@ -30,7 +30,7 @@ def findings(profile: Profile) -> list[Finding]:
 
 def _finding(tried: Experiment, facts: Evidence) -> Finding:
     job, cause, draft = facts.job, tried.cause, tried.cause.describe()
-    step, gain = job.timeline.step_ns - job.overhead_ns, tried.gain
+    step, gain = job.unprofiled_step_ns, tried.gain
     saved = step * gain
     whole = "the mean step" if job.steps.marked else "the recording"
     replayed = (

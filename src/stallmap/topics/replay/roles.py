@@ -16,8 +16,7 @@ _LEAST_NODES = 50
 def backward_of(host: Host, time: Intervals, steps: int) -> Intervals:
     """The backward pass of a loop of operators in this time. None runs for metrics or logging."""
     spans, names = host.spans, host.spans.frame["name"]
-    outermost = host.is_operator & host.driving
-    outermost[spans.nested(outermost)[0]] = False
+    outermost = spans.outermost(host.is_operator & host.driving)
     inside = outermost & (time.within(spans.start, spans.start + 1) > 0)
     called = Counter(_plain(name) for name in names.filter(inside))
     nodes = spans.named(outermost & ~inside, _NODE.match)

@@ -172,6 +172,6 @@ class HostCode(Cause):
 
 def title_for(culprit: Culprit, unprofiled_ns: float, facts: Evidence) -> str:
     """Its share is of the step without the profiler, like the gain."""
-    share = min(unprofiled_ns / (facts.job.timeline.step_ns - facts.job.overhead_ns), 1)
+    share = min(unprofiled_ns / facts.job.unprofiled_step_ns, 1)
     whole = "each step" if facts.job.steps.marked else "the recording"
     return f"{culprit} takes {share:.0%} of {whole}" + " on the host" * facts.on_device

@@ -33,8 +33,7 @@ class Optimizer(Cause):
         spans = host.spans
         time = host.activities["optimizer"] & Intervals.of(steps.start_ns[0], steps.end_ns[0])
         inside = host.is_operator & host.driving & (time.within(spans.start, spans.start + 1) > 0)
-        inside[spans.nested(inside)[0]] = False
-        rows = spans.frame.filter(inside).group_by(pl.col("name").cast(pl.String))
+        rows = spans.frame.filter(spans.outermost(inside)).group_by(pl.col("name").cast(pl.String))
         names = spans.frame["name"].unique().cast(pl.String).sort()
         classes = names.str.extract(r"^Optimizer\.step#(\w+)").drop_nulls()
         each = len(steps.numbers)

@@ -79,7 +79,7 @@ class Straggler(Cause):
             if self.facts.on_device:
                 return gain * low, gain * high
             # The code costs all of its time, unless a peer's cores are slower.
-            most = self._own_code_ns * (1 - THINNED) / (job.timeline.step_ns - job.overhead_ns)
+            most = self._own_code_ns * (1 - THINNED) / job.unprofiled_step_ns
             return min(gain, most - MOST_DRIFT * (1 - most)) * low, max(gain, most) * high
         if self._runs_other_code:
             return gain * REWRITTEN_REACH[0], gain

@@ -32,8 +32,7 @@ class Threads(Cause):
     def _kept(self) -> float:
         """An operator ends with its last thread, so most calls wait for one to get a core."""
         host = self.facts.detail.host(0)
-        outermost = host.is_operator & host.driving
-        outermost[host.spans.nested(outermost)[0]] = False
+        outermost = host.spans.outermost(host.is_operator & host.driving)
         calls = host.spans.frame.filter(outermost).drop_nulls("step").sort("start_ns")
         time = pl.col("duration_ns")
         same = calls.with_columns(turn=pl.int_range(pl.len()).over("step", "name"))

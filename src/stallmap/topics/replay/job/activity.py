@@ -56,10 +56,9 @@ class Detail:
         """The operator that the user called, where the longest `name` is only a part of one."""
         spans = self.host(member).spans
         rows = np.flatnonzero(spans.named(spans.on_host, name.__eq__))
-        outermost = spans.named(spans.on_host, lambda other: other.startswith("aten::"))
-        outermost[spans.nested(outermost)[0]] = False
+        operators = spans.named(spans.on_host, lambda other: other.startswith("aten::"))
         longest = rows[np.argsort(spans.start[rows] - spans.end[rows])[:1]]
-        found = spans.enclosing(longest, outermost)
+        found = spans.enclosing(longest, spans.outermost(operators))
         return str(spans.frame["name"][int(found[0])]) if (found != NONE).any() else name
 
     def host(self, member: int) -> Host:

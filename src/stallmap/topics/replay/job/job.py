@@ -119,7 +119,7 @@ class Job:
 
     def savings(self, state: State) -> Floats:
         """What a changed replay saves in each step, as a share of the mean step."""
-        step = max(self.timeline.step_ns - self.overhead_ns, self._baseline.mean())
+        step = max(self.unprofiled_step_ns, self._baseline.mean())
         return np.asarray((self._baseline - self._delayed(state)) / step)
 
     @cached_property
@@ -129,6 +129,10 @@ class Job:
             return 0
         lighter = self.replay(self.recorded.lasting(self.recorded.durations * self.unprofiled))
         return float((self.replayed_steps - lighter).mean())
+
+    @property
+    def unprofiled_step_ns(self) -> float:
+        return self.timeline.step_ns - self.overhead_ns
 
     def gain(self, state: State) -> float:
         return float(self.savings(state).mean())
