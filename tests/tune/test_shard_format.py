@@ -1,4 +1,5 @@
 import copy
+import io
 import json
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from stallmap import InputError, Pipeline
 from stallmap.tune.shards import record
+from stallmap.tune.shards.file import ShardWriter
 from tests.tune.values import epoch, exact
 
 LEAVES = st.one_of(
@@ -118,3 +120,18 @@ class TestDamage:
         path.write_text(json.dumps(json.loads(path.read_text()) | change))
         with pytest.raises(InputError, match=message):
             pipeline.loader(tmp_path)
+
+
+def test_a_shard_is_written_in_whole_huge_pages():
+    class File(io.BytesIO):
+        def write(self, data):
+            starts.append(self.tell())
+            return super().write(data)
+
+    starts, records = [], [bytes([n]) * 700_001 for n in range(10)]
+    writer = ShardWriter(file := File(), "none")
+    for item, data in enumerate(records):
+        writer.add(item, data)
+    assert writer.finish().bytes == len(file.getvalue())
+    assert file.getvalue().startswith(b"".join(records))
+    assert starts == [n * 2**21 for n in range(4)]

@@ -37,6 +37,12 @@ class Region:
         """Undo any private write to it."""
         self._map.madvise(mmap.MADV_DONTNEED, self._lead, mmap.PAGESIZE)
 
+    def read_in_huge_pages(self) -> None:
+        """What is not yet cached, where Linux and the file system can."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                self._map.madvise(mmap.MADV_HUGEPAGE)
+
     def use_huge_pages(self, size: int) -> None:
         """For the first `size` bytes, where Linux can. Copies into them are a tenth quicker."""
         if sys.platform == "linux":

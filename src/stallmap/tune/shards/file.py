@@ -14,6 +14,7 @@ import xxhash
 from stallmap.io.compression import zstd
 from stallmap.model.errors import InputError
 from stallmap.tune.arrays import Array
+from stallmap.tune.region import HUGE_PAGE
 
 Compression = Literal["none", "gzip", "zstd"]
 COMPRESSIONS: tuple[Compression, ...] = ("none", "gzip", "zstd")
@@ -70,26 +71,33 @@ def _index_checksum(index: bytes | bytearray, skipped: int) -> int:
 
 
 class ShardWriter:
+    """It writes whole huge pages. Linux then caches them as such, and maps them in one piece."""
+
     def __init__(self, file: BinaryIO, compression: Compression) -> None:
         self._file = file
         self._compress = compressor(compression)
-        self._index = bytearray()
+        self._index, self._unwritten = bytearray(), bytearray()
         self.bytes = 0
 
     def add(self, item: int, record: bytes | bytearray) -> None:
         stored = self._compress(record)
         checksum = record_checksum(stored, len(self._index) // _ENTRY.size)
         self._index += _ENTRY.pack(self.bytes, len(stored), checksum, item)
-        self._file.write(stored)
-        self.bytes += len(stored)
+        self._write(stored)
 
     def finish(self, skipped: int = 0) -> ShardInfo:
         records, checksum = len(self._index) // _ENTRY.size, _index_checksum(self._index, skipped)
-        self.bytes += self._file.write(
-            self._index + _FOOTER.pack(records, skipped, checksum, _MAGIC)
-        )
+        self._write(self._index + _FOOTER.pack(records, skipped, checksum, _MAGIC))
+        self._file.write(self._unwritten)
         self._file.flush()
         return ShardInfo(records, skipped, self.bytes, f"{checksum:016x}")
+
+    def _write(self, data: bytes | bytearray) -> None:
+        self._unwritten += data
+        self.bytes += len(data)
+        if whole := len(self._unwritten) // HUGE_PAGE * HUGE_PAGE:
+            self._file.write(memoryview(self._unwritten)[:whole])
+            del self._unwritten[:whole]
 
 
 class ShardReader:
