@@ -80,7 +80,8 @@ def _rematch(example: Example, keys: list[Key]) -> dict[Key, float]:
             folder = example.shards(f"{split}-{compression}-{shards}")
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             pipeline.build(folder, split=split, compression=compression, shards=shards or None)
-            loader = pipeline.loader(folder, workers=workers, in_memory=cache == "application")
+            in_memory = cache == "application"
+            loader = pipeline.loader(folder, workers=workers, assist=True, in_memory=in_memory)
             epochs[key] = partial(count, stack.enter_context(loader))
             epochs[key]()
         return race(epochs)

@@ -62,7 +62,7 @@ def test_the_error_names_step_and_sample_and_nothing_leaks(how, cause):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_every_batch_before_the_failure_arrives(workers, monkeypatch):
-    monkeypatch.setattr("stallmap.tune.loading.feed.TASK_NS", 1e12)
+    monkeypatch.setattr("stallmap.tune.loading.pace.TASK_NS", 1e12)
     arrived = []
     with pytest.raises(StepError, match="on sample 7"):
         arrived.extend(failing("raise").loader(workers=workers, batch_size=1, shuffle=False))

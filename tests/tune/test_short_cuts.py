@@ -162,7 +162,7 @@ def test_rng_is_seeded_alike_with_and_without_numpys_setter(monkeypatch):
 
 
 def test_workers_that_run_ahead_into_the_next_epoch_change_no_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr("stallmap.tune.loading.feed.TASK_NS", 1e12)
+    monkeypatch.setattr("stallmap.tune.loading.pace.TASK_NS", 1e12)
     pipeline = stored(tmp_path, "ragged").step(lambda sample, rng: sample + rng.random())
 
     def visit(loader):

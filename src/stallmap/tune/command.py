@@ -149,7 +149,8 @@ def _show(tuning: "Tuning", as_json: bool) -> None:
         _print_shards(tuning.shards, won and best["cache"] == "application")
     elif tuning.shards is not None or best["fully_online"]:
         workers = best["threads"] if tuning.shards is None else tuning.shards.workers
-        print_line(f"\nNothing needs storing. Use: pipeline.loader(workers={workers})", "bold")
+        settings = f"workers={workers}" + ", assist=True" * bool(workers and tuning.assist)
+        print_line(f"\nNothing needs storing. Use: pipeline.loader({settings})", "bold")
     else:
         print_line("\nTo store the winner, add: --build DIR", "bold")
 

@@ -122,6 +122,7 @@ class Pipeline:
         rank: int | None = None,
         world_size: int | None = None,
         workers: int | None = None,
+        assist: bool | None = None,
         prefetch: int = 2,
         in_memory: bool = False,
         skip_errors: bool = False,
@@ -131,6 +132,8 @@ class Pipeline:
         """Batches from built shards or, without any, from the source; see docs/tune.md."""
         stored = self._open(shards, local_copy)
         rank, world_size = _place_in_job(rank, world_size)
+        if assist is None:
+            assist = workers is None and stored is not None and stored.assist
         if workers is None:
             workers = default_workers(stored.workers if stored else None)
         settings = Settings(
@@ -140,6 +143,7 @@ class Pipeline:
             rank=rank,
             world_size=world_size,
             workers=workers,
+            assist=assist,
             prefetch=prefetch,
             in_memory=in_memory,
             output=output,

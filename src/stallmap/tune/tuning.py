@@ -44,6 +44,7 @@ class Tuning(Strategies):
         self.profile = profile
         self.steps = results.steps
         self.predictions = results.predictions
+        self.assist = results.assist
         self.shards: Shards | None = None
 
     def _sections(self) -> list[Section]:
@@ -89,6 +90,7 @@ def tune(
             compression=row["compression"],
             shards=_shard_count(grid, row) if split else None,
             workers=row["threads"],
+            assist=results.assist,
             bytes_per_item=row["full_stored_bytes"] / len(recipe.source) if split else None,
         )
         with progress_bar("Building") as progress:

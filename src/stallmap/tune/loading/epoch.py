@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from stallmap.tune.arrays import Array
 from stallmap.tune.errors import StepError
-from stallmap.tune.loading.feed import Feed, Stretch
+from stallmap.tune.loading.feed import Feed
 from stallmap.tune.loading.order import Share
+from stallmap.tune.loading.pace import Stretch
 from stallmap.tune.loading.pieces import Made, Piece
 
 _ERRORS_KEPT = 100

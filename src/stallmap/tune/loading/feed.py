@@ -1,114 +1,44 @@
 """Hands units to the workers a few tasks ahead, and gives their results back in order."""
 
 import itertools
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
-
-import numpy as np
 
 from stallmap.tune.arrays import Array
 from stallmap.tune.loading import catalogue, transport
-from stallmap.tune.loading.arenas import HeapArena
 from stallmap.tune.loading.memory import Slot
+from stallmap.tune.loading.pace import Pace, Stretch, Tasks
 from stallmap.tune.loading.pieces import Made
 from stallmap.tune.loading.pool import LENT, Pool, Worker
-from stallmap.tune.loading.producer import Assignment, Producer, Task
+from stallmap.tune.loading.producer import Assignment, LocalProducer, Task
 from stallmap.tune.shards.store import Shards, copy_to_memory, spare_memory
 from stallmap.tune.shipping import Parcel
 from stallmap.tune.steps import Step
 
-_MOST_UNITS = 4096
-"""In one task."""
-TASK_NS = 4e6
-"""Cheap batches are made several at a time, for about this long, to share a task's costs."""
-_TASK_BYTES, _INLINE_BYTES = 12 * 2**20, 4 * 2**20
-"""And up to this size. With no hand-over to pay for, it is better to stay in the cache."""
-_HORIZON = 1024
-_LARGE_BLOCK = 31 * 2**20
-_FADE = 0.75
-
-
-class Stretch(NamedTuple):
-    """The units from `start` to `stop` of an epoch's order, which wraps around."""
-
-    epoch: int
-    order: Array
-    start: int
-    stop: int
-    batch_size: int
-    first_batch: tuple[int, int] | None
-
-    @property
-    def name(self) -> tuple[object, ...]:
-        return self.epoch, *self[2:]
-
-
 Following = Callable[[], Stretch] | None
 """The stretch that will probably be asked for next."""
-_Tasks = Iterator[tuple[int, Task]]
-_Results = Iterator[tuple[int, Task, list[Made]]]
 
 
-class _Pace:
-    """Cuts a stretch into tasks, by what the earlier ones took and gave."""
+class _Done(NamedTuple):
+    start: int
+    task: Task
+    made: list[Made]
 
-    def __init__(self, job: Assignment, workers: int) -> None:
-        self._fans_out = any(step.is_generator for step in job.steps)
-        self._finishes = any(step.batched for step in job.steps) and not self._fans_out
-        self._workers, self._bytes = workers, _TASK_BYTES if workers else _INLINE_BYTES
-        self._units = self._samples = 0
-        self._most_units = 0.0
-        self._recent = 0.0, 0.0, 0.0
-        """Units, nanoseconds and bytes, in sums that fade."""
 
-    def is_quick(self, batch_size: int) -> bool:
-        units, ns, _ = self._recent
-        return ns * self._stride(batch_size) < 2 * TASK_NS * units
-
-    def tasks(self, stretch: Stretch, tapers: bool) -> _Tasks:
-        """If it `tapers`, tasks shrink towards the end, so that the workers finish together."""
-        epoch, order, start, stop, size, first = stretch
-        while start < stop:
-            stride = self._stride(size)
-            left = (stop - start) / (self._workers if tapers else 1)
-            most = min(self._most_units, _MOST_UNITS, left)
-            end = min(stop, start + stride * max(1, int(most / stride)))
-            units = (
-                order[start:end] if end <= len(order) else order[np.arange(start, end) % len(order)]
-            )
-            first = first if self._finishes and stride == size else None
-            batch = first and (first[0], first[1] + (start - stretch.start) // size)
-            horizon = None if self._workers else order[start : min(stop, start + _HORIZON)]
-            yield start, Task(epoch, units, stride, size, batch, horizon)
-            start = end
-
-    def note(self, task: Task, made: list[Made], ns: float, size: float) -> None:
-        units: float = len(task.units)
-        self._units += len(task.units)
-        self._samples += sum(len(piece.items) for each in made for piece in each.pieces)
-        before = self._recent
-        self._recent = units, ns, size = (
-            before[0] * _FADE + units,
-            before[1] * _FADE + ns,
-            before[2] * _FADE + size,
-        )
-        self._most_units = units * min(TASK_NS / max(1, ns), self._bytes / max(1, size), 4)
-
-    def _stride(self, batch_size: int) -> int:
-        """About a batch of samples. Exactly one, where each unit gives one, needs no copying."""
-        if self._samples <= self._units:
-            return 1 if self._fans_out and not self._units else min(batch_size, _MOST_UNITS)
-        return min(-(-batch_size * self._units // self._samples), _MOST_UNITS)
+class _Sent(NamedTuple):
+    start: int
+    task: Task
+    worker: Worker
+    slot: Slot
 
 
 class Feed(ABC):
-    def __init__(self, job: Assignment, workers: int) -> None:
-        self._pace = _Pace(job, workers)
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
 
     @staticmethod
     def of(
@@ -119,6 +49,7 @@ class Feed(ABC):
         *,
         in_memory: bool = False,
         cached: bool | None = None,
+        assist: bool = False,
     ) -> "Feed":
         """Uncompressed shards are mapped if they stay `cached`: by default, if they fit."""
         mapped = False
@@ -126,12 +57,14 @@ class Feed(ABC):
             shards = copy_to_memory(job.origin, pool.memory.descriptor) if in_memory else job.origin
             job = replace(job, origin=shards)
             if cached is None:
-                tables = catalogue.RECORD_BYTES * shards.records * max(1, workers)
+                tables = catalogue.RECORD_BYTES * shards.records * max(1, workers + assist)
                 cached = tables + (0 if in_memory else shards.stored_bytes) <= spare_memory()
             mapped = cached and shards.compression == "none"
-        if workers:
-            return _WorkerFeed(job, steps, pool.first(workers), pool.prefetch, in_memory, mapped)
-        return _InlineFeed(job, pool.memory.descriptor if in_memory else None, mapped)
+        here = partial(LocalProducer, job, pool.memory.descriptor if in_memory else None, mapped)
+        if not workers:
+            return _InlineFeed(job, here())
+        crew, assistant = pool.first(workers), here if assist else None
+        return _WorkerFeed(job, steps, crew, pool.prefetch, assistant, in_memory, mapped)
 
     def deliveries(
         self, stretch: Stretch, following: Following = None
@@ -145,7 +78,7 @@ class Feed(ABC):
                 yield position, made.pop()  # what stayed in the list would keep its memory lent
 
     @abstractmethod
-    def _results(self, stretch: Stretch, following: Following) -> _Results: ...
+    def _results(self, stretch: Stretch, following: Following) -> Iterator[_Done]: ...
 
     @abstractmethod
     def counts(self, epoch: int, tasks: Iterable[Array], stop: int) -> Iterator[tuple[Array, int]]:
@@ -159,53 +92,49 @@ class Feed(ABC):
 class _InlineFeed(Feed):
     """Does each task in this process when its result is asked for, with nothing to hand over."""
 
-    def __init__(self, job: Assignment, memory: int | None, mapped: bool) -> None:
-        super().__init__(job, 0)
-        self._producer, self._arena = Producer(job, memory, mapped), HeapArena()
-        self._runs_steps = bool(job.steps) or not isinstance(job.origin, Shards)
-        # glibc hands each batch's memory back to the system, and faults it in again, until it has
-        # seen a larger block freed. Workers are told the same through their environment.
-        np.empty(_LARGE_BLOCK, np.uint8)
+    def __init__(self, job: Assignment, producer: LocalProducer) -> None:
+        super().__init__(Pace(job, 0))
+        self._producer = producer
 
-    def _results(self, stretch: Stretch, following: Following) -> _Results:
+    def _results(self, stretch: Stretch, following: Following) -> Iterator[_Done]:
         for start, task in self._pace.tasks(stretch, tapers=False):
-            began, self._arena.bytes = time.perf_counter_ns(), 0
-            with self._producer.chain.as_guest() if self._runs_steps else nullcontext():
-                made = self._producer.make(task, self._arena)
-            self._pace.note(task, made, time.perf_counter_ns() - began, self._arena.bytes)
-            yield start, task, made
+            made, ns, size = self._producer.make(task)
+            self._pace.note(task, made, ns, size)
+            yield _Done(start, task, made)
 
     def counts(self, epoch: int, tasks: Iterable[Array], stop: int) -> Iterator[tuple[Array, int]]:
-        for units in tasks:
-            with self._producer.chain.as_guest():
-                counted = self._producer.count(epoch, units, stop)
-            yield counted
+        return (self._producer.count(epoch, units, stop) for units in tasks)
 
     def leave(self) -> None:
         del self._producer
 
 
 class _WorkerFeed(Feed):
+    """With an `assistant`, this process takes the next task whenever it would only wait."""
+
     def __init__(
         self,
         job: Assignment,
         steps: Sequence[Step],
         workers: Sequence[Worker],
         prefetch: int,
+        assistant: Callable[[], LocalProducer] | None,
         *options: bool,
     ) -> None:
-        super().__init__(job, len(workers))
+        super().__init__(Pace(job, len(workers), assistant is not None))
         self._steps, self._workers, self._ahead = steps, workers, prefetch * len(workers)
-        self._sent: deque[tuple[Worker, Slot, int, Task]] = deque()
+        self._queue: deque[_Sent | _Done] = deque()
+        self._sent = 0
+        self._assistant, self._most_assisted = assistant and cache(assistant), prefetch + LENT
         self._turns = deque(workers)
         self._finished_one = False
-        self._next: tuple[object, _Tasks] | None = None
+        self._next: tuple[object, Tasks] | None = None
         """The following stretch's name and unsent tasks, once some of them have been sent."""
-        self._begun: tuple[object, _Tasks] | None = None
+        self._begun: tuple[object, Tasks] | None = None
         """The same, once nothing but its tasks is under way."""
         self._tell_all("take", Parcel.of(job), *options)
 
-    def _results(self, stretch: Stretch, following: Following) -> _Results:
+    def _results(self, stretch: Stretch, following: Following) -> Iterator[_Done]:
         """From the second epoch on, quick batches flow on into the next without a pause."""
         if not (self._finished_one and self._pace.is_quick(stretch.batch_size)):
             following = None
@@ -214,33 +143,64 @@ class _WorkerFeed(Feed):
         else:
             self._drain()
             tasks = self._pace.tasks(stretch, tapers=not following)
-        own = len(self._sent) + self._send(tasks)
+        own = len(self._queue) + self._send(tasks)
         while own:
-            worker, slot, start, task = self._sent.popleft()
-            *span, ns = worker.receive(self._steps)
-            slot.busy = False
-            made = transport.read(slot, *span, copy=sum(s.lent for s in worker.slots) >= LENT)
-            self._pace.note(task, made, ns, span[1])
+            own += self._assist(tasks, stretch.batch_size)
+            if following and self._could_assist(stretch.batch_size):
+                self._assist(self._tasks_of(following), stretch.batch_size)
+            first = self._queue.popleft()
+            result = self._receive(first) if isinstance(first, _Sent) else first
             own += self._send(tasks) - 1
-            if following and len(self._sent) < self._ahead:
-                if self._next is None:
-                    then = following()
-                    self._next = then.name, self._pace.tasks(then, tapers=False)
-                self._send(self._next[1])
+            if following and self._sent < self._ahead:
+                self._send(self._tasks_of(following))
             if not own:
                 self._begun, self._next, self._finished_one = self._next, None, True
-            yield start, task, made
+            yield result
 
-    def _send(self, tasks: _Tasks) -> int:
-        before = len(self._sent)
+    def _tasks_of(self, following: Callable[[], Stretch]) -> Tasks:
+        if self._next is None:
+            then = following()
+            self._next = then.name, self._pace.tasks(then, tapers=False)
+        return self._next[1]
+
+    def _receive(self, sent: _Sent) -> _Done:
+        start, task, worker, slot = sent
+        *span, ns = worker.receive(self._steps)
+        slot.busy = False
+        self._sent -= 1
+        made = transport.read(slot, *span, copy=sum(s.lent for s in worker.slots) >= LENT)
+        self._pace.note(task, made, ns, span[1])
+        return _Done(start, task, made)
+
+    def _could_assist(self, batch_size: int) -> bool:
+        """A slow batch would keep training waiting for longer than the workers do."""
+        return (
+            self._assistant is not None
+            and isinstance(first := self._queue[0], _Sent)
+            and len(self._queue) - self._sent < self._most_assisted
+            and self._pace.is_quick(batch_size)
+            and not first.worker.has_replied
+        )
+
+    def _assist(self, tasks: Tasks, batch_size: int) -> int:
+        before = len(self._queue)
+        while self._assistant and self._could_assist(batch_size) and (taken := next(tasks, None)):
+            made, ns, size = self._assistant().make(taken[1])
+            self._pace.note(taken[1], made, ns, size)
+            self._queue.append(_Done(*taken, made))
+        return len(self._queue) - before
+
+    def _send(self, tasks: Tasks) -> int:
+        before = self._sent
         for start, task in itertools.islice(tasks, self._ahead - before):
             worker, slot = self._least_busy()
             slot.busy = True
             # Were the units in the message, a stuck worker's full socket could block the send.
             slot.mapping(task.units.nbytes)[: task.units.nbytes] = task.units.tobytes()
             worker.send("fill", worker.slots.index(slot), task.epoch, len(task.units), *task[2:5])
-            self._sent.append((worker, slot, start, task))
-        return len(self._sent) - before
+            self._queue.append(_Sent(start, task, worker, slot))
+            self._sent += 1
+        return self._sent - before
 
     def _least_busy(self) -> tuple[Worker, Slot]:
         """Strict turns would hold all workers to the pace of the one on the slowest core."""
@@ -263,6 +223,7 @@ class _WorkerFeed(Feed):
 
     def leave(self) -> None:
         self._drain()
+        self._assistant = None
         self._tell_all("leave")
 
     def _tell_all(self, method: str, *arguments: object) -> None:
@@ -274,7 +235,8 @@ class _WorkerFeed(Feed):
     def _drain(self) -> None:
         """Discard what an abandoned epoch left under way."""
         self._begun = self._next = None
-        while self._sent:
-            worker, slot, _, _ = self._sent.popleft()
-            slot.busy = False
-            worker.discard(self._steps)
+        while self._queue:
+            if isinstance(first := self._queue.popleft(), _Sent):
+                first.slot.busy = False
+                self._sent -= 1
+                first.worker.discard(self._steps)

@@ -32,6 +32,7 @@ class Settings:
     rank: int
     world_size: int
     workers: int
+    assist: bool
     prefetch: int
     in_memory: bool
     output: batches.Output | None
@@ -183,8 +184,14 @@ class Loader:
             settings = self._settings
             pool = Pool(settings.prefetch, settings.timeout)
             try:
-                steps, workers = self._recipe.steps, settings.workers
-                feed = Feed.of(self._job, steps, pool, workers, in_memory=settings.in_memory)
+                feed = Feed.of(
+                    self._job,
+                    self._recipe.steps,
+                    pool,
+                    settings.workers,
+                    in_memory=settings.in_memory,
+                    assist=settings.assist,
+                )
             except BaseException:
                 pool.close()
                 raise

@@ -74,6 +74,11 @@ class Worker:
         """The requests that it has yet to finish."""
         return self._asked - self._whereabouts[ANSWERED]
 
+    @property
+    def has_replied(self) -> bool:
+        """Whether `receive` would return, or raise, at once."""
+        return bool(self._poller.poll(0))
+
     def free_slot(self) -> Slot | None:
         return next((slot for slot in self.slots if not (slot.busy or slot.lent)), None)
 

@@ -1,7 +1,8 @@
 """The online part of a pipeline: from a stored record, or a source item, to finished samples."""
 
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ from stallmap.tune.arrays import Array
 from stallmap.tune.chain import Chain
 from stallmap.tune.errors import WrongGuess
 from stallmap.tune.loading import batches
-from stallmap.tune.loading.arenas import Arena
+from stallmap.tune.loading.arenas import Arena, HeapArena
 from stallmap.tune.loading.intake import Intake, MappedIntake
 from stallmap.tune.loading.pieces import Made, Stacker
 from stallmap.tune.shards.store import Shards
 from stallmap.tune.source import Source
 from stallmap.tune.steps import Keyed, Recipe, Step
+
+_LARGE_BLOCK = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -118,3 +121,25 @@ class Producer:
             if samples or not self.chain.skipped:
                 counts[at] = len(samples)
         return counts, changer
+
+
+class LocalProducer:
+    """A producer in the trainer's own process, which has nothing to hand over."""
+
+    def __init__(self, job: Assignment, memory: int | None, mapped: bool) -> None:
+        self._producer, self._arena = Producer(job, memory, mapped), HeapArena()
+        self._runs_steps = bool(job.steps) or not isinstance(job.origin, Shards)
+        # glibc hands each batch's memory back to the system, and faults it in again, until it has
+        # seen a larger block freed. Workers are told the same through their environment.
+        np.empty(_LARGE_BLOCK, np.uint8)
+
+    def make(self, task: Task) -> tuple[list[Made], int, int]:
+        """With the nanoseconds and the bytes that it took."""
+        began, self._arena.bytes = time.perf_counter_ns(), 0
+        with self._producer.chain.as_guest() if self._runs_steps else nullcontext():
+            made = self._producer.make(task, self._arena)
+        return made, time.perf_counter_ns() - began, self._arena.bytes
+
+    def count(self, epoch: int, units: Array, stop: int) -> tuple[Array, int]:
+        with self._producer.chain.as_guest():
+            return self._producer.count(epoch, units, stop)

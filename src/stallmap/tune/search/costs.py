@@ -69,14 +69,16 @@ class Costs:
     def rehearsed(self, quantity: str, split: int) -> float | None:
         """For all the measured items, if the split's remainder was cheap enough."""
         units = self.total("rehearsed", split)
-        every = self.total("outputs", split) if split else len(self.source)
-        return self.total(quantity, split) * every / units if units else None
+        return self.total(quantity, split) * self.units(split) / units if units else None
 
     def variation(self, stage: int) -> float:
         """Of an item's time from this stage on: its standard deviation over its mean."""
         total = self.over("wall", stage)
         squares = self.total("squares", stage) * len(self.source)
         return math.sqrt(max(0, squares / total**2 - 1)) if total else 0
+
+    def units(self, split: int) -> float:
+        return self.total("outputs", split) if split else len(self.source)
 
     def one_to_one(self, split: int) -> bool:
         return len({self.total("outputs", stage) for stage in range(split, self.stages)}) == 1
@@ -180,7 +182,9 @@ def _rehearse(recipe: Recipe, grid: Grid, totals: Totals, split: int, meter: Sto
     tried = [at for at, number in enumerate(recipe.source.numbers) if number in numbers]
     origin, memory = meter.kept or (recipe.source.pick(tried), None)
     job = Assignment(origin, split, recipe.steps[split:], 0, grid.skip_errors)
-    for name, ns in rehearsal.rehearse(job, memory, unit_ns, stride, grid.batch_size).items():
+    unit_bytes = sums["batch bytes", 0] / units
+    spent = rehearsal.rehearse(job, memory, unit_ns, unit_bytes, stride, grid.batch_size)
+    for name, ns in spent.items():
         sums[name, split] = round(ns * units)
     sums["rehearsed", split] = units
 
@@ -220,6 +224,7 @@ def _batching(chain: Chain, samples: list[Keyed]) -> Counter[tuple[str, int]]:
         pieces = stacker.pieces(samples, len(samples), arena)
         span = transport.write([Made(pieces, [])], arena)
         own.sums["batching", 0] = (written := time.process_time_ns()) - start
+        own.sums["batch bytes", 0] = span[1]
         try:
             batch = batches.collate(transport.read(slot, *span, copy=False)[0].pieces, None)
         except batches.MismatchError:  # such samples get the user's own `collate`

@@ -104,7 +104,13 @@ class Lab:
         files = built.shards.paths if built.shards else self.source_files
         in_memory, laps = strategy.cache == "memory", 1 if cold else self.laps(strategy.storage)
         feed = Feed.of(
-            job, steps, self.pool, strategy.workers, in_memory=in_memory, cached=not cold
+            job,
+            steps,
+            self.pool,
+            strategy.workers,
+            in_memory=in_memory,
+            cached=not cold,
+            assist=self.model.assist,
         )
         collator, size = Collator(steps), self.model.batch_size
         # Steps arrive afresh with each job, and may load a model on their first call.

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from mmap import PAGESIZE
 from statistics import NormalDist
+from typing import NamedTuple
 
-from stallmap.tune.loading.feed import TASK_NS
+from stallmap.tune.loading.pace import is_quick, task_units
 from stallmap.tune.search.costs import Costs
 from stallmap.tune.search.grid import Storage, Strategy
 from stallmap.tune.search.page_cache import Disk
@@ -25,6 +26,15 @@ class Pass:
     """When it ran, since 1970."""
 
 
+class _Load(NamedTuple):
+    """Nanoseconds, for all the measured items."""
+
+    cpu: float
+    wall: float
+    consumer: float
+    transfer: float
+
+
 @dataclass(frozen=True)
 class Model:
     costs: Costs
@@ -33,6 +43,7 @@ class Model:
     source_bytes: float | None
     """Of the measured items."""
     disk: Disk | None = None
+    assist: bool = False
 
     def stored_bytes(self, storage: Storage) -> float:
         if not storage.split:
@@ -51,12 +62,35 @@ class Model:
 
     def _online_ns(self, strategy: Strategy) -> float:
         """The slowest of the workers, the cores, the consumer and the disk sets the pace."""
-        costs, (split, compression, _), workers = self.costs, *strategy[:2]
+        costs, split, workers = self.costs, strategy.storage.split, strategy.workers
+        here = self._load(strategy, handed_over=False)
+        if not workers:
+            return here.wall + here.consumer
+        cpu, wall, consumer, transfer = self._load(strategy, handed_over=True)
+        units = costs.units(split)
+        stride = math.ceil(self.batch_size * units / max(units, costs.samples))
+        size = task_units(wall / units, costs.total("batch bytes") / units, in_trainer=self.assist)
+        tasks = min(units / stride, units / size + workers)
+        messages = costs.hand_off_ns * tasks
+        # Uneven items leave the busiest worker with more than its share. Stored parts are even.
+        even = units > len(costs.source)
+        variation = 0 if even else costs.variation(split + 1 if split else 0)
+        spread = variation * math.sqrt(workers / len(costs.source))
+        busiest = 1 + spread * NormalDist().inv_cdf((workers - 0.375) / (workers + 0.25))
+        making, taking = (wall * busiest + messages / 2) / workers, consumer + messages / 2
+        own = 0.0
+        if self.assist and making > taking and is_quick(wall * stride / units):
+            own = (making - taking) / (making - taking + here.wall + here.consumer)
+        on_cores = (1 - own) * (cpu + consumer + messages) + own * (here.cpu + here.consumer)
+        return max((1 - own) * making, on_cores / self.cores, taking, transfer)
+
+    def _load(self, strategy: Strategy, *, handed_over: bool) -> _Load:
+        costs, (split, compression, _) = self.costs, strategy.storage
         first = split + 1 if split else 0
         cpu, consumer = costs.over("cpu", first) + costs.total("batching"), costs.total("consuming")
         waiting = costs.over("wall", first) - costs.over("cpu", first)
-        if (rehearsed := costs.rehearsed("worker" if workers else "inline", split)) is not None:
-            cpu, consumer = rehearsed, (workers and costs.rehearsed("consumer", split)) or 0
+        if (rehearsed := costs.rehearsed("worker" if handed_over else "inline", split)) is not None:
+            cpu, consumer = rehearsed, (handed_over and costs.rehearsed("consumer", split)) or 0
         mapped = strategy.cache == "memory" or (strategy.cache == "warm" and compression == "none")
         if split and not mapped:
             cpu += costs.total(f"read {compression}", split)
@@ -69,18 +103,4 @@ class Model:
             waiting += (
                 transfer + (min(reads, size / PAGESIZE) if split else reads) * self.disk.seek_ns
             )
-        wall = cpu + waiting
-        if not workers:
-            return wall + consumer
-        tasks = min(costs.samples / self.batch_size, wall / TASK_NS + workers)
-        messages = costs.hand_off_ns * tasks
-        # Uneven items leave the busiest worker with more than its share. Stored parts are even.
-        even = split and costs.total("outputs", split) > len(costs.source)
-        spread = 0 if even else costs.variation(first) * math.sqrt(workers / len(costs.source))
-        busiest = 1 + spread * NormalDist().inv_cdf((workers - 0.375) / (workers + 0.25))
-        return max(
-            (wall * busiest + messages / 2) / workers,
-            (cpu + consumer + messages) / self.cores,
-            consumer + messages / 2,
-            transfer,
-        )
+        return _Load(cpu, cpu + waiting, consumer, transfer)

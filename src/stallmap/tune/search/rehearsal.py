@@ -11,8 +11,8 @@ import numpy as np
 
 from stallmap.tune.loading import batches, transport
 from stallmap.tune.loading.arenas import HeapArena, SlotArena
-from stallmap.tune.loading.feed import TASK_NS
 from stallmap.tune.loading.memory import Slot
+from stallmap.tune.loading.pace import task_units
 from stallmap.tune.loading.pieces import Made
 from stallmap.tune.loading.pool import LENT
 from stallmap.tune.loading.producer import Assignment, Producer, Task
@@ -22,12 +22,17 @@ BUDGET_NS = 30e6
 
 
 def rehearse(
-    job: Assignment, memory: int | None, unit_ns: float, stride: int, batch_size: int
+    job: Assignment,
+    memory: int | None,
+    unit_ns: float,
+    unit_bytes: float,
+    stride: int,
+    batch_size: int,
 ) -> dict[str, float]:
     """Nanoseconds a unit: `inline`, or in a `worker` and then in its `consumer`."""
     count = min(job.units, max(stride, int(BUDGET_NS / unit_ns) // stride * stride))
     units = np.random.RandomState(0).permutation(job.units)[:count]
-    size = stride * max(1, int(TASK_NS / unit_ns / stride))
+    size = stride * max(1, int(task_units(unit_ns, unit_bytes, in_trainer=True) / stride))
     finishes = (0, 0) if any(step.batched for step in job.steps) else None
     tasks = [
         Task(0, units[at : at + size], stride, batch_size, finishes) for at in range(0, count, size)

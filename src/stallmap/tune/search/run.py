@@ -57,6 +57,7 @@ class Results:
     steps: pl.DataFrame
     predictions: pl.DataFrame
     race: pl.DataFrame
+    assist: bool
 
 
 def search(request: Request) -> Results:
@@ -118,7 +119,8 @@ def search(request: Request) -> Results:
             *_disturbed(readings, cores),
         ),
     )
-    return Results(reading, steps, _predictions(table.trials(predicted), trials), races)
+    predictions = _predictions(table.trials(predicted), trials)
+    return Results(reading, steps, predictions, races, model.assist)
 
 
 def _space(request: Request, costs: Costs, files: list[str], cores: int, scratch: Path) -> Space:
@@ -131,7 +133,8 @@ def _space(request: Request, costs: Costs, files: list[str], cores: int, scratch
     batch_size = max(1, min(model.batch_size, costs.samples // tasks))
     cold = any(strategy.cache == "cold" for strategy in space.strategies())
     disk = time_disk(scratch) if cold else None
-    return replace(space, model=replace(model, batch_size=batch_size, disk=disk))
+    assist = 0 in space.workers()  # otherwise the user has kept the steps out of this process
+    return replace(space, model=replace(model, batch_size=batch_size, disk=disk, assist=assist))
 
 
 def _data_set(recipe: Recipe, model: Model) -> DataSet:

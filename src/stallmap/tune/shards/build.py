@@ -34,6 +34,7 @@ class Layout:
     compression: Compression | None = None
     shards: int | None = None
     workers: int | None = None
+    assist: bool = False
     bytes_per_item: float | None = None
     """Better than the probe's estimate, which sees few items and knows nothing of compression."""
 
@@ -74,11 +75,12 @@ def build(recipe: Recipe, folder: str | os.PathLike[str], layout: Layout, crew: 
         before = manifest.read(folder)
         plan, item_bytes = _plan(recipe, layout, before)
         same = before is not None and before.plan == plan
-        workers = before.workers if before and same and layout.workers is None else layout.workers
+        tuned = before if before and same and layout.workers is None else layout
+        workers, assist = tuned.workers, tuned.assist
         remedy = "choose another folder, an earlier split or compression"
         folders.check_space(folder, plan.items * item_bytes, remedy)
         if not same:
-            manifest.write(folder, plan, workers, None)
+            manifest.write(folder, plan, workers, assist, None)
         names = tuple(plan.shard_names())
         folders.keep_only(folder, names)
         with naming_samples(recipe.source):
@@ -87,8 +89,8 @@ def build(recipe: Recipe, folder: str | os.PathLike[str], layout: Layout, crew: 
             raise UsageError("the stored steps dropped or skipped every sample")
         # A worker that was killed, and whose task was retried, leaves its temporary file.
         folders.keep_only(folder, names)
-        manifest.write(folder, plan, workers, infos)
-    return Shards(folder, plan.split, plan.compression, names, tuple(infos), workers)
+        manifest.write(folder, plan, workers, assist, infos)
+    return Shards(folder, plan.split, plan.compression, names, tuple(infos), workers, assist)
 
 
 def _plan(recipe: Recipe, layout: Layout, before: Manifest | None) -> tuple[Plan, float]:

@@ -79,10 +79,15 @@ class Manifest(_Header, frozen=True):
     """The loader's default, if tuning chose one."""
     shards: tuple[ShardInfo, ...] | None
     """None until the build has finished."""
+    assist: bool = False
+    """Whether the training process helped those workers."""
 
 
-def write(folder: str, plan: Plan, workers: int | None, shards: Sequence[ShardInfo] | None) -> None:
-    manifest = Manifest(FORMAT, VERSION, plan, workers, None if shards is None else tuple(shards))
+def write(
+    folder: str, plan: Plan, workers: int | None, assist: bool, shards: Sequence[ShardInfo] | None
+) -> None:
+    infos = None if shards is None else tuple(shards)
+    manifest = Manifest(FORMAT, VERSION, plan, workers, infos, assist)
     write_text(
         join(folder, folders.MANIFEST),
         msgspec.json.format(msgspec.json.encode(manifest)).decode() + "\n",

@@ -37,6 +37,7 @@ class Shards:
     names: tuple[str, ...]
     infos: tuple[ShardInfo, ...]
     workers: int | None = None
+    assist: bool = False
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], recipe: Recipe) -> "Shards":
@@ -55,7 +56,9 @@ class Shards:
         for name, info in zip(names, found.shards, strict=True):
             if sizes.get(name) != info.bytes:
                 raise damaged(join(folder, name), "it is missing or has the wrong size")
-        return cls(folder, plan.split, plan.compression, names, found.shards, found.workers)
+        return cls(
+            folder, plan.split, plan.compression, names, found.shards, found.workers, found.assist
+        )
 
     @property
     def paths(self) -> list[str]:
