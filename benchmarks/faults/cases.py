@@ -42,6 +42,7 @@ CASES = [
     _with("lit+images", "workers", "loader", "decode_image"),
     _with("lit+evaluation", "rarely", "evaluation"),
     _with("parallel+metrics", "rarely", "slow_rank", "log_metrics", 0),
+    _with("parallel+pairs", "at-once", "slow_rank", "pair_penalty", 1),
     Case("parallel+big-batch", "parallel", "slow_rank", None, 1),
     Case("parallel+uneven", "parallel", "uneven_work"),
     Case("parallel+threads", "parallel", "threads"),

@@ -50,6 +50,17 @@ def test_a_function_that_runs_briefly_between_operators_is_named():
     assert top.gain + sum(own.gain for own in others) <= between + 0.01
 
 
+def test_a_loop_in_one_ranks_loss_is_named_once_with_its_backward_pass():
+    """Three steps of the lab's job. Its twin gains 0.37."""
+    [finding] = stallmap.diagnose(FOLDER / "parallel+pairs")
+    assert (finding.cause, finding.rank) == ("slow_rank", 1)
+    assert finding.location.function == "pair_penalty"
+    assert finding.advice.startswith("The loss depends on it")
+    assert "Its backward pass takes" in finding.evidence[0]
+    assert any('"That loop as operations on whole tensors"' in line for line in finding.evidence)
+    assert finding.gain == pytest.approx(0.37, abs=0.05)
+
+
 def test_even_batches_may_be_no_quicker_a_sample_than_the_small_ones_are():
     profile = stallmap.load(FOLDER / "parallel+big-batch")
     replayed = replay(profile)

@@ -55,7 +55,11 @@ def train(on: set[str], steps: int, rank: int) -> None:
             model.set_requires_gradient_sync(not quiet)
         with model.no_sync() if quiet and "fsdp" not in on else nullcontext():
             logits = model(x)
-            cross_entropy(logits, y).backward()
+            loss = cross_entropy(logits, y)
+            if "pairs" in on and rank == 1:
+                penalty = parts.penalty_at_once if "at-once" in on else parts.pair_penalty
+                loss = loss + penalty(logits[:32])
+            loss.backward()
         if count % micro == 0:
             optimizer.step()
             optimizer.zero_grad()

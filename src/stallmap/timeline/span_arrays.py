@@ -63,6 +63,11 @@ class SpanArrays:
     def parent(self) -> Rows:
         return self.rows_of(self.frame["parent"])
 
+    @cached_property
+    def names(self) -> pl.Series:
+        """Each one once."""
+        return self._of("name").dense()[0]
+
     def of_kind(self, *kinds: str) -> Mask:
         return np.asarray(reduce(np.logical_or, (self.kind == KINDS.index(kind) for kind in kinds)))
 

@@ -52,8 +52,7 @@ class Evidence:
         return self.job.timeline.total(count) / max(self.job.timeline.total("span_ns"), 1)
 
     def has_span(self, pattern: str, member: int = 0) -> bool:
-        names = self.detail.spans(member)["name"].unique().cast(pl.String)
-        return bool(names.str.contains(pattern).any())
+        return bool(self.detail.host(member).spans.names.str.contains(pattern).any())
 
     @cached_property
     def is_compiled(self) -> bool:
@@ -89,8 +88,17 @@ class Evidence:
         )
         return Intervals.of(own["start_ns"], own["end_ns"])
 
+    def shares_of(self, member: int, time: Intervals) -> Floats:
+        """For each of the member's tasks on the host, the share of it that lies in this time."""
+        job = self.job
+        own = (job.kind < Task.COMPUTE) & (job.step >= 0) & (job.member == member)
+        start, end = (job.tasks[name].to_numpy()[own] for name in ("start_ns", "end_ns"))
+        shares = np.zeros(len(own))
+        shares[own] = time.within(start, end) / (end - start).clip(1)
+        return shares
+
     def shares_in(self, find: Callable[[int], Intervals]) -> Floats:
-        """For each task, the share of it that lies in the time found for its member.
+        """The same for all members, each with the time that is found for it.
 
         In a big job the first few ranks stand for the rest, which are not loaded.
         """
@@ -98,8 +106,7 @@ class Evidence:
         start, end = (job.tasks[name].to_numpy() for name in ("start_ns", "end_ns"))
         shares, on_host = np.zeros(len(start)), (job.kind < Task.COMPUTE) & (job.step >= 0)
         for member in range(min(len(job.ranks), _MOST_LOADED)):
-            own = on_host & (job.member == member)
-            shares[own] = find(member).within(start[own], end[own]) / (end - start)[own].clip(1)
+            shares += self.shares_of(member, find(member))
         for kind in np.unique(job.kind[on_host]) if len(job.ranks) > _MOST_LOADED else ():
             alike = on_host & (job.kind == kind)
             seen = alike & (job.member < _MOST_LOADED)
@@ -134,6 +141,11 @@ class Evidence:
         """Each member's mean time a step in these kinds of task."""
         job = self.job
         return np.asarray(job.by_step(job.recorded.durations, job.of_kind(*kinds)).mean(axis=1))
+
+    def spent(self, member: int, shares: Floats) -> float:
+        """The member's mean time a step in these shares of the tasks."""
+        job = self.job
+        return float(job.by_step(shares * job.recorded.durations, job.step >= 0)[member].mean())
 
     def longest(self, tasks: Mask, amounts: Floats | None = None) -> Window:
         """The window of the task with the largest amount, by default of time."""

@@ -24,8 +24,14 @@ def backward_of(host: Host, time: Intervals, steps: int) -> Intervals:
     own = {
         name for name, count in counts.items() if 2 * called[_plain(_NODE.sub(r"\1", name))] > count
     }
-    is_loop = sum(counts[name] for name in own) >= _LEAST_NODES * steps
-    return spans.union(spans.named(nodes, own.__contains__)) if is_loop else Intervals.of()
+    if sum(counts[name] for name in own) < _LEAST_NODES * steps:
+        return Intervals.of()
+    rows = np.flatnonzero(outermost)
+    rows = rows[np.argsort(spans.start[rows], kind="stable")]
+    is_own, start = spans.named(nodes, own.__contains__)[rows], spans.start[rows]
+    # Between two of its nodes the engine works for the loop too.
+    end = np.where(np.append(is_own[1:], False), np.roll(start, -1), spans.end[rows])
+    return Intervals.of(start[is_own], end[is_own])
 
 
 def follows_fetch(host: Host, time: Intervals) -> bool:

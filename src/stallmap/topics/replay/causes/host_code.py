@@ -6,9 +6,7 @@ import numpy as np
 
 from stallmap.model import units
 from stallmap.model.statistics import Floats
-from stallmap.timeline.intervals import Intervals
 from stallmap.timeline.span_arrays import Mask
-from stallmap.topics.replay import roles
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
     LEAST_GAIN,
@@ -18,13 +16,8 @@ from stallmap.topics.replay.causes.base import (
     Cause,
     Draft,
 )
-from stallmap.topics.replay.causes.host_fixes import (
-    IN_THE_LOSS,
-    HostFix,
-    advice_by_name,
-    fix_for,
-    makes_batches,
-)
+from stallmap.topics.replay.causes.host_fixes import advice_by_name
+from stallmap.topics.replay.causes.named_code import THINNED_CAVEAT, THINNED_LABEL, NamedCode
 from stallmap.topics.replay.culprits import Culprit
 from stallmap.topics.replay.evidence import Evidence, described
 from stallmap.topics.replay.graph.tasks import Task
@@ -40,8 +33,7 @@ _MAYBE_SET_UP = " With no other step to compare, this may be set-up or compilati
 
 
 class HostCode(Cause):
-    kind, name, label = "hotspot", "host_code", "That host code out of most steps"
-    caveat = "The gain assumes that this code takes a tenth as long, or runs in every tenth step."
+    kind, name, caveat = "hotspot", "host_code", THINNED_CAVEAT
 
     @cached_property
     def _times(self) -> Floats:
@@ -56,61 +48,43 @@ class HostCode(Cause):
         return int(self._times.sum(axis=1).argmax())
 
     @cached_property
-    def _culprit(self) -> Culprit | None:
+    def code(self) -> NamedCode | None:
         if self._times[self._worst].mean() < LEAST_GAIN * self.job.timeline.step_ns:
             return None
         found = self.facts.culprit(self._worst, self._tasks)
-        return found if found and found.share >= NAMES_A_CULPRIT else None
-
-    @cached_property
-    def _kept(self) -> float:
-        """Batches are needed in every step, so making them is moved, and not thinned."""
-        return 0 if self._culprit and makes_batches(self._culprit) else THINNED
-
-    def _backward_of(self, member: int) -> Intervals:
-        host, time = self.facts.detail.host(member), self.facts.time_of(member, self._tasks)
-        return roles.backward_of(host, time, len(self.job.steps.numbers))
-
-    @cached_property
-    def _backward(self) -> Floats | None:
-        """Where the code is a loop within the loss, each task's share in its backward pass."""
-        is_most = self._culprit and self._culprit.share >= EXPLAINS
-        if self.facts.on_device or not is_most or not self._backward_of(self._worst):
+        if found is None or found.share < NAMES_A_CULPRIT:
             return None
-        return self.facts.shares_in(self._backward_of)
+        return NamedCode(self.facts, self._worst, found)
 
     @cached_property
     def _shares(self) -> Floats:
-        """Of each task, what the culprit accounts for."""
-        own = self._tasks * (self._culprit.share if self._culprit else 1.0)
-        return np.asarray(own if self._backward is None else own + self._backward)
+        """Of each task, what the named code accounts for, with its backward pass."""
+        code = self.code
+        own = self._tasks * (code.culprit.share if code else 1.0)
+        backward = self.facts.shares_in(code.backward_of) if code and code.in_the_loss else 0
+        return np.asarray(own + backward)
 
     @cached_property
-    def _fix(self) -> HostFix:
-        facts, member, culprit = self.facts, self._worst, self._culprit
-        assert culprit is not None
-        if self._backward is not None:
-            return IN_THE_LOSS
-        early = roles.follows_fetch(facts.detail.host(member), facts.time_of(member, self._tasks))
-        return fix_for(culprit, has_device=facts.on_device, follows_fetch=early)
+    def label(self) -> str:  # type: ignore[override]
+        return self.code.label if self.code else THINNED_LABEL
 
     def change(self, state: State) -> State:
-        if self._backward is not None:
-            self.label = "That loop as operations on whole tensors"
-        return state.lasting(state.durations * (1 - self._shares * (1 - self._kept)))
+        kept = self.code.kept if self.code else THINNED
+        return state.lasting(state.durations * (1 - self._shares * (1 - kept)))
 
     def reach(self, gain: float) -> tuple[float, float]:
         """Freeing what a function made is charged to its caller's lines."""
-        if not (culprit := self._culprit):
+        if not self.code:
             return gain * REWRITTEN_REACH[0], gain * REWRITTEN_REACH[1]
-        low, high = self._fix.reach
-        return gain * low, gain * high / (culprit.share if culprit.share >= EXPLAINS else 1)
+        (low, high), share = self.code.fix.reach, self.code.culprit.share
+        return gain * low, gain * high / (share if share >= EXPLAINS else 1)
 
     def locate(self, gain: float) -> None:
         self._locate_among(self._tasks, gain)
 
     def describe(self) -> Draft:
-        facts, job, member, culprit = self.facts, self.job, self._worst, self._culprit
+        facts, job, member, code = self.facts, self.job, self._worst, self.code
+        culprit = code.culprit if code else None
         times, tasks = self._times[member], self._tasks & (job.member == self._worst)
         activity = facts.detail.activity(member, tasks, len(times))
         names, (subject, advice) = described(activity), self._unnamed(activity)
@@ -123,23 +97,18 @@ class HostCode(Cause):
         draft = Draft(
             f"{subject}{on_rank} costs",
             [lasting, names and f"It is then in {names}."],
-            advice=self._fix.advice if culprit else advice,
+            advice=code.fix.advice if code else advice,
             window=facts.longest(tasks),
             culprit=culprit,
-            caveat=None if self._kept else "The gain assumes that the batches are ready in time.",
+            caveat=code.caveat if code else None,
             bound=None if culprit and culprit.location else "some of that work may be needed",
         )
-        if culprit:
+        if code and culprit:
             time = float(times.mean()) * culprit.share
             inside = f", mostly in `{culprit.callee}`" * bool(culprit.callee)
             where = "that line" if culprit.in_loop else f"`{units.shorten(culprit.name, 70)}`"
-            own = f"Of that, {units.duration(time)} is in {where}{inside}."
-            if self._backward is not None:
-                after = job.by_step(self._backward * job.recorded.durations, job.step >= 0)[member]
-                own += f" Its backward pass takes another {units.duration(float(after.mean()))}."
-                draft = draft._replace(caveat="The gain assumes that a tenth of the time remains.")
-            spent = self._shares * job.recorded.durations * job.unprofiled
-            unprofiled = float(job.by_step(spent, job.step >= 0)[member].mean())
+            own = f"Of that, {units.duration(time)} is in {where}{inside}.{code.about_backward}"
+            unprofiled = facts.spent(member, self._shares * job.unprofiled)
             title = title_for(culprit, unprofiled, facts) + on_rank
             draft = draft._replace(title=title, evidence=[lasting, own], whole_title=True)
         if job.steps.marked:

@@ -1,5 +1,7 @@
 """Work is spread unevenly over ranks, stages or micro-batches."""
 
+from functools import cached_property
+
 import numpy as np
 
 from stallmap.model import units
@@ -22,11 +24,9 @@ class Imbalance(Cause):
 
     @property
     def least(self) -> float:
-        job = self.job
-        work = job.by_step(job.recorded.durations, job.of_kind(*HOST_WORK))
-        return LEAST_GAIN if job.of_kind(*DEVICE_WORK).any() or is_lasting(work) else HOST_JITTER
+        return LEAST_GAIN if self.facts.on_device or self.may_be_the_cores else HOST_JITTER
 
-    @property
+    @cached_property
     def may_be_the_cores(self) -> bool:
         work = self.job.by_step(self.job.recorded.durations, self.job.of_kind(*HOST_WORK))
         return not self.facts.on_device and is_lasting(work)

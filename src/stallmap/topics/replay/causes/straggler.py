@@ -6,6 +6,7 @@ import numpy as np
 
 from stallmap.model import units
 from stallmap.model.noise import MOST_DRIFT
+from stallmap.model.statistics import Floats
 from stallmap.model.tables.settings import settings_of
 from stallmap.topics.replay.causes.base import (
     EXPLAINS,
@@ -16,8 +17,7 @@ from stallmap.topics.replay.causes.base import (
     Draft,
 )
 from stallmap.topics.replay.causes.host_code import HostCode
-from stallmap.topics.replay.causes.host_fixes import fix_for
-from stallmap.topics.replay.culprits import Culprit
+from stallmap.topics.replay.causes.named_code import NamedCode
 from stallmap.topics.replay.evidence import described
 from stallmap.topics.replay.graph.tasks import DEVICE_WORK, HOST_WORK, LOADING, Task
 from stallmap.topics.replay.job import balancing
@@ -27,11 +27,13 @@ from stallmap.topics.replay.job.job import State
 
 _COMPARED_STEPS = 4
 _LEAST_ON_SHARED_CORES = 0.15
+_LEAST_FORWARD = 1 / 6
+"""Of the extra time. With a backward pass of twice its own length, a loop then has half."""
 _BATCH = "Check that its batches are no larger than the others' (batch_size, sequence lengths)"
 
 
 class Straggler(Cause):
-    kind, name, label = "straggler", "slow_rank", "Rank {rank} like the others"
+    kind, name = "straggler", "slow_rank"
     caveat = "The gain assumes that its extra work can go, and need not move to other ranks."
     counts_alone = True
 
@@ -49,21 +51,35 @@ class Straggler(Cause):
     @property
     def least(self) -> float:
         """Equal work on shared cores takes unequal time."""
-        explained = self.facts.on_device or self._has_more_data or self._runs_other_code
+        explained = self.facts.on_device or self._larger_batch or self._runs_other_code
         return LEAST_GAIN if explained else _LEAST_ON_SHARED_CORES
 
+    @cached_property
+    def label(self) -> str:  # type: ignore[override]
+        if self._larger_batch:
+            return "Equal batches on all ranks"
+        return self._code.label if self._code else "Rank {rank} like the others"
+
     def change(self, state: State) -> State:
-        if self._has_more_data:
+        if self._larger_batch:
             return balancing.evened(self.job, self.phases, state)
-        if self._culprit:
-            own = self.job.of_kind(Task.STRETCH) & (self.job.member == self.member)
-            share = self._own_code_ns / self.facts.times(Task.STRETCH)[self.member or 0]
-            return self.job.scaled(state, own, 1 - share * (1 - THINNED))
+        if code := self._code:
+            return state.lasting(state.durations * (1 - self._shares(code) * (1 - code.kept)))
         return self._like_peers(self.member or 0, state)
+
+    def _shares(self, code: NamedCode) -> Floats:
+        """Of each task, what the code accounts for beyond the peers' own."""
+        own = self.job.of_kind(Task.STRETCH) & (self.job.member == self.member)
+        return np.asarray(self._beyond_peers * (own + code.own_backward))
+
+    @cached_property
+    def _beyond_peers(self) -> float:
+        """The share of its stretches that its peers do not have."""
+        return float(self._own_code_ns / self.facts.times(Task.STRETCH)[self.member or 0])
 
     @property
     def may_be_the_cores(self) -> bool:
-        return not (self.facts.on_device or self._culprit)
+        return not (self.facts.on_device or self._code)
 
     @cached_property
     def _own_code_ns(self) -> float:
@@ -74,12 +90,13 @@ class Straggler(Cause):
     def reach(self, gain: float) -> tuple[float, float]:
         """If its extra work has to move to the others, the total stays."""
         job = self.job
-        if self._culprit:
-            low, high = fix_for(self._culprit, has_device=self.facts.on_device).reach
+        if code := self._code:
+            low, high = code.fix.reach
             if self.facts.on_device:
                 return gain * low, gain * high
             # The code costs all of its time, unless a peer's cores are slower.
-            most = self._own_code_ns * (1 - THINNED) / job.unprofiled_step_ns
+            own_ns = self.facts.spent(self.member or 0, self._shares(code) * job.unprofiled)
+            most = own_ns * (1 - code.kept) / job.unprofiled_step_ns
             return min(gain, most - MOST_DRIFT * (1 - most)) * low, max(gain, most) * high
         if self._runs_other_code:
             return gain * REWRITTEN_REACH[0], gain
@@ -89,44 +106,52 @@ class Straggler(Cause):
     def _at_peers_pace(self) -> float:
         """A rank that computes alone has the host's caches and memory to itself. With equal
         batches, a sample may take every rank as long as it takes its peers today."""
-        own, other = self._batch_sizes
-        if self.facts.on_device or not (own and other and own > other):
+        if self.facts.on_device or not self._larger_batch:
             return 1
+        own, other = self._larger_batch
         member, times = self.member or 0, self.facts.times(*HOST_WORK)
         even = other + (own - other) / len(times)
         peers = np.median(times[self.phases.peers(member)])
         return max(float(times[member] - peers * even / other), 0) / self.job.timeline.step_ns
 
     @cached_property
-    def _batch_sizes(self) -> tuple[int | None, int | None]:
-        """Its own, and that of a peer."""
+    def _larger_batch(self) -> tuple[int, int] | None:
+        """Its batch size and that of a peer, if its own is the larger."""
         member, facts = self.member or 0, self.facts.run.facts
         peer = int(self.phases.peers(member).argmax())
         own, other = (
             settings_of(facts, self.job.ranks[m]).get("loader_batch_size") for m in (member, peer)
         )
-        return own, other
+        return (own, other) if own and other and own > other else None
+
+    @cached_property
+    def _extra_ns(self) -> float:
+        """In a step, all its work beyond its peers'."""
+        job, kinds = self.job, DEVICE_WORK + HOST_WORK
+        return max(float(excess(job, self.phases, job.recorded, self.member or 0, kinds).mean()), 0)
 
     @property
-    def _has_more_data(self) -> bool:
-        own, other = self._batch_sizes
-        return bool(own and other and own > other)
-
-    @cached_property
     def _runs_other_code(self) -> bool:
-        behind = partial(excess, self.job, self.phases, self.job.recorded, self.member or 0)
-        return bool(2 * self._own_code_ns > max(behind(DEVICE_WORK + HOST_WORK).mean(), 0))
+        return bool(self._code) or 2 * self._own_code_ns > self._extra_ns
 
     @cached_property
-    def _culprit(self) -> Culprit | None:
-        if not self._runs_other_code:
+    def _code(self) -> NamedCode | None:
+        """The function that has most of the extra time, if need be with its backward pass."""
+        member = self.member or 0
+        if self._larger_batch or self._own_code_ns <= _LEAST_FORWARD * self._extra_ns:
             return None
-        found = self.facts.culprit(self.member or 0, self.job.of_kind(Task.STRETCH))
-        return found if found and found.location and found.share >= EXPLAINS else None
+        found = self.facts.culprit(member, self.job.of_kind(Task.STRETCH))
+        if not (found and found.location and found.share >= EXPLAINS):
+            return None
+        code = NamedCode(self.facts, member, found)
+        return code if 2 * self.facts.spent(member, self._shares(code)) > self._extra_ns else None
 
     def includes(self, other: Cause) -> bool:
         if other.kind == "imbalance":
             return self.job.steps.stages[self.member or 0] is None
+        if isinstance(other, HostCode) and other.code and self._code:
+            same = other.code.culprit.location == self._code.culprit.location
+            return same and self._beyond_peers >= 1 - THINNED
         own_loader = other.name == "loader" and other.member == self.member
         return own_loader and self._mostly_work(self.member or 0)
 
@@ -165,8 +190,9 @@ class Straggler(Cause):
             advice=_straggler_advice(kinds == DEVICE_WORK, extra),
             window=facts.step_window(member, int(steps[len(steps) // 2])),
         )
-        rank, (own, other) = job.ranks[member], self._batch_sizes
-        if self._has_more_data:
+        rank = job.ranks[member]
+        if self._larger_batch:
+            own, other = self._larger_batch
             return draft._replace(
                 title=f"Rank {rank} has larger batches, and holds up the others, which costs",
                 evidence=[
@@ -180,13 +206,16 @@ class Straggler(Cause):
                 ),
                 caveat="The gain keeps the total work, and shares it evenly.",
             )
-        if culprit := self._culprit:
+        if code := self._code:
+            loop = code.in_the_loss * (
+                f" The loop takes {units.duration(self._own_code_ns)} of that.{code.about_backward}"
+            )
             return draft._replace(
-                title=f"{culprit} runs on rank {rank} while the others wait, which costs",
-                evidence=[draft.evidence[0], *draft.evidence[2:]],
-                advice=fix_for(culprit, has_device=facts.on_device).advice,
-                culprit=culprit,
-                caveat=HostCode.caveat,
+                title=f"{code.culprit} runs on rank {rank} while the others wait, which costs",
+                evidence=[f"{draft.evidence[0]}{loop}", *draft.evidence[2:]],
+                advice=code.fix.advice,
+                culprit=code.culprit,
+                caveat=code.caveat,
             )
         return draft
 
