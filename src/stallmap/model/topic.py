@@ -57,14 +57,15 @@ def _topics() -> dict[str, Topic]:
     return {package: importlib.import_module(package).TOPIC for package in packages}
 
 
-def formats() -> list[Format]:
+@cache
+def formats() -> tuple[Format, ...]:
     """In the order in which they are tried, with their readers' full names."""
     found = (
         replace(form, reader=f"{package}.{form.reader}")
         for package, topic in _topics().items()
         for form in topic.formats
     )
-    return sorted(found, key=lambda form: (form.in_job_logs, form.loose))
+    return tuple(sorted(found, key=lambda form: (form.in_job_logs, form.loose)))
 
 
 def parts(

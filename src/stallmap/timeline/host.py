@@ -109,6 +109,15 @@ class Host:
         return np.logical_or.reduce(self.threads)  # type: ignore[no-any-return]
 
     @cached_property
+    def is_labelled(self) -> Mask:
+        """The driving threads' operators, calls and ranges."""
+        return self.driving & ~self.spans.is_frame & ~self.spans.is_step
+
+    @cached_property
+    def labelled_time(self) -> Intervals:
+        return self.spans.union(self.is_labelled)
+
+    @cached_property
     def pauses(self) -> dict[str, Intervals]:
         """Each of `PAUSES`. None overlaps another."""
         spans, found, claimed = self.spans, {}, Intervals.of()

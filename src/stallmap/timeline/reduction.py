@@ -67,7 +67,7 @@ def reduce_rank(trace: Trace) -> Reduced:
             "sites": charged.to_dict()
             | {
                 "device": repeated(device, pl.Int32, charged.height),
-                "idle_ns": charged["idle_ns"] // max(len(rank.start[steady]), 1),
+                "idle_ns": charged["idle_ns"].to_numpy() // max(len(rank.start[steady]), 1),
             },
         }
         for name, columns in own.items():

@@ -47,11 +47,10 @@ class Sites:
 
     def __init__(self, host: Host) -> None:
         spans = self._spans = host.spans
-        operators = host.driving & ~spans.is_frame & ~spans.is_step
         lines = spans.named(host.driving & spans.is_frame, is_own_code)
         self._layers = {
             site: Layer(spans, chosen, host.threads)
-            for site, chosen in (("operator", operators), ("line", lines))
+            for site, chosen in (("operator", host.is_labelled), ("line", lines))
             if chosen.any()
         }
 

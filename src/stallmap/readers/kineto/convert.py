@@ -121,7 +121,7 @@ def _reading(
     tables = timeline.tables
     if records := b"".join(details.allocations.get(pid, b"") for pid in process.pids):
         tables["counters"] = memory_counters(records, scan.root.base_ns, rank)
-    devices, gpus = sorted(events["device"].drop_nulls().unique()), scan.root.gpus
+    devices, gpus = timeline.devices, scan.root.gpus
     gpu = next(filter(None, [*map(gpus.get, devices), *gpus.values()]), Gpu())
     peaks = peaks_of(gpu, options.peaks)
     if details.calls.rows or details.small_grids:
@@ -134,7 +134,7 @@ def _reading(
     return Reading(
         source=source.path,
         tables=tables,
-        facts=facts | peaks.facts() if len(devices) else facts,
+        facts=facts | peaks.facts() if devices else facts,
         warnings=timeline.warnings,
         rank=rank,
     )

@@ -26,6 +26,7 @@ class Timeline:
     warnings: tuple[Notice | str, ...]
     event_of_span: Numbers
     """For each span's `id`, its row in the events that were given."""
+    devices: list[int]
 
 
 def build_timeline(
@@ -78,4 +79,5 @@ def build_timeline(
         found.source,
         (*repaired, *found.warnings),
         rows.order,
+        rows.devices,
     )

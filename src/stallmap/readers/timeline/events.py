@@ -67,6 +67,11 @@ class Events:
         """Calls of a device's runtime or driver, whoever made the device."""
         return self.on_host & self._category.passing(_CALL.search, self._categories)
 
+    @property
+    def devices(self) -> list[int]:
+        firsts = self.lane_edges[(self.lane_edges >= self.hosts) & (self.lane_edges < len(self))]
+        return sorted(set(self.frame["device"][firsts].to_list()))
+
     def retime(self, start: Numbers, end: Numbers) -> None:
         self.start, self.end = start, end
         self.frame = self.frame.with_columns(start_ns=start, duration_ns=end - start)

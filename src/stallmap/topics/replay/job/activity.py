@@ -44,6 +44,7 @@ class Detail:
         self._run, self._job = run, job
         self._parts = {part.rank: part for part in run.ranks}
         self._hosts: dict[int, Host] = {}
+        self._sites: dict[int, Sites] = {}
 
     def spans(self, member: int) -> pl.DataFrame:
         return self.host(member).spans.frame
@@ -79,12 +80,13 @@ class Detail:
         on_device = job.kind[own] >= Task.COMPUTE
         names = _work_by_name(spans, Intervals.of(start[on_device], end[on_device]))
         time = Intervals.of(start[~on_device], end[~on_device])
-        sites = Sites(host).charge(time)
+        if member not in self._sites:
+            self._sites[member] = Sites(host)
+        sites = self._sites[member].charge(time)
         lines: Counter[str] = Counter()
         for site, name, total in sites.drop_nulls().iter_rows():
             (lines if site == "line" else names)[name] += total
-        named = np.flatnonzero(host.driving & ~spans.is_frame & ~spans.is_step)
-        blank = time - spans.union(named) if time else time
+        blank = time - host.labelled_time if time else time
         frames = spans.named(host.driving & spans.is_frame, location_of)
         if blank and frames.any():
             names.update(dict(Layer(spans, frames, host.threads).charge(blank).iter_rows()))
@@ -98,7 +100,7 @@ class Detail:
         names[UNLABELLED] = blank.total
         after = before = None
         if blank:
-            longest = int(blank.lengths.argmax())
+            longest, named = int(blank.lengths.argmax()), np.flatnonzero(host.is_labelled)
             after = _nearest(spans, named, blank.starts[longest] - spans.end[named])
             before = _nearest(spans, named, spans.start[named] - blank.ends[longest])
         means = ({name: ns / steps for name, ns in part.items()} for part in (names, lines))
