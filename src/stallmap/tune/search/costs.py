@@ -8,9 +8,10 @@ import resource
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -37,6 +38,9 @@ _MOST_ITEMS = 8192
 _MOST_BYTES = 2**30
 """Of any one split, over the items that the trials then use."""
 _HELD_BYTES = 64 * 2**20
+_Sums = dict[tuple[str, int], int]
+_rehearsals: dict[tuple[int, int], Callable[[], _Sums]] = {}
+"""By worker and split: what a worker has left from its pass, until it is asked."""
 
 
 @dataclass
@@ -97,7 +101,7 @@ def measure(recipe: Recipe, grid: Grid, pool: Pool, cores: int) -> Costs:
     calls = []
     for worker in range(workers):
         part = Recipe(candidates.pick(sorted(shuffled[worker::workers].tolist())), recipe.steps)
-        calls.append((part, grid, _MOST_BYTES / workers))
+        calls.append((part, grid, _MOST_BYTES / workers, worker))
     totals = Totals()
     with naming_samples(recipe.source):
         for own in pool.each(recipe.steps, _measure_part, calls):
@@ -105,6 +109,11 @@ def measure(recipe: Recipe, grid: Grid, pool: Pool, cores: int) -> Costs:
             totals.numbers += own.numbers
             totals.unstorable |= own.unstorable
             totals.unseeded |= own.unseeded
+        for split in range(recipe.deepest_split + 1):  # one at a time, so that they coincide
+            for sums in pool.each(
+                recipe.steps, _rehearse_part, [(n, split) for n in range(workers)]
+            ):
+                totals.sums.update(sums)
     source = recipe.source.pick(sorted(totals.numbers))
     costs = Costs(totals, source, len(recipe.steps) + 1, _round_trip_ns(pool))
     if not costs.samples:
@@ -124,7 +133,7 @@ def _round_trip_ns(pool: Pool) -> float:
     return float(np.median(times))
 
 
-def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float) -> Totals:
+def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float, worker: int) -> Totals:
     source, totals = recipe.source, Totals()
     chain = Chain(recipe.steps, skip_errors=grid.skip_errors)
     _warm_up(chain, source, totals)
@@ -162,31 +171,33 @@ def _measure_part(recipe: Recipe, grid: Grid, most_bytes: float) -> Totals:
         totals.sums.update(
             {name: round(own * scale) for name, own in _batching(chain, held).items()}
         )
-        for split, meter in enumerate(meters):
-            _rehearse(recipe, grid, totals, split, meter)
+        for split, meter in enumerate(meters[: recipe.deepest_split + 1]):
+            _rehearsals[worker, split] = partial(_rehearse, recipe, grid, totals, split, meter)
     return totals
 
 
-def _rehearse(recipe: Recipe, grid: Grid, totals: Totals, split: int, meter: StorageMeter) -> None:
+def _rehearse_part(worker: int, split: int) -> _Sums:
+    return _rehearsals.pop((worker, split), dict)()
+
+
+def _rehearse(recipe: Recipe, grid: Grid, totals: Totals, split: int, meter: StorageMeter) -> _Sums:
     """Only where a batch is quick, and the steps never wait."""
     sums, last = totals.sums, len(recipe.steps)
     if (split and not meter.kept) or split not in (grid.splits or [split]):
-        return
+        return {}
     stages = range(split + 1 if split else 0, last + 1)
     units = sums["outputs", split] if split else len(totals.numbers)
     unit_ns = (sum(sums["wall", stage] for stage in stages) + sums["batching", 0]) / units
     stride = -(-grid.batch_size * units // max(units, sums["outputs", last]))
     if unit_ns * min(stride, units) > rehearsal.BUDGET_NS:
-        return
+        return {}
     numbers = set(totals.numbers)
     tried = [at for at, number in enumerate(recipe.source.numbers) if number in numbers]
     origin, memory = meter.kept or (recipe.source.pick(tried), None)
     job = Assignment(origin, split, recipe.steps[split:], 0, grid.skip_errors)
     unit_bytes = sums["batch bytes", 0] / units
     spent = rehearsal.rehearse(job, memory, unit_ns, unit_bytes, stride, grid.batch_size)
-    for name, ns in spent.items():
-        sums[name, split] = round(ns * units)
-    sums["rehearsed", split] = units
+    return {(name, split): round(ns * units) for name, ns in (spent | {"rehearsed": 1}).items()}
 
 
 def _waits() -> int:

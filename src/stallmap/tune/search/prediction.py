@@ -72,17 +72,22 @@ class Model:
         size = task_units(wall / units, costs.total("batch bytes") / units, in_trainer=self.assist)
         tasks = min(units / stride, units / size + workers)
         messages = costs.hand_off_ns * tasks
-        # Uneven items leave the busiest worker with more than its share. Stored parts are even.
-        even = units > len(costs.source)
-        variation = 0 if even else costs.variation(split + 1 if split else 0)
-        spread = variation * math.sqrt(workers / len(costs.source))
-        busiest = 1 + spread * NormalDist().inv_cdf((workers - 0.375) / (workers + 0.25))
-        making, taking = (wall * busiest + messages / 2) / workers, consumer + messages / 2
+        making, taking = (wall + messages / 2) / workers, consumer + messages / 2
         own = 0.0
-        if self.assist and making > taking and is_quick(wall * stride / units):
+        has_a_core = self.assist and workers < self.cores
+        if has_a_core and making > taking and is_quick(wall * stride / units):
             own = (making - taking) / (making - taking + here.wall + here.consumer)
         on_cores = (1 - own) * (cpu + consumer + messages) + own * (here.cpu + here.consumer)
-        return max((1 - own) * making, on_cores / self.cores, taking, transfer)
+        busiest = (1 - own) * making * self._unevenness(split, workers + bool(own))
+        return max(busiest, on_cores / self.cores, taking, transfer)
+
+    def _unevenness(self, split: int, makers: int) -> float:
+        """The busiest process's work over its share. The stored parts of items are even."""
+        costs = self.costs
+        if costs.units(split) > len(costs.source):
+            return 1
+        spread = costs.variation(split + 1 if split else 0) * math.sqrt(makers / len(costs.source))
+        return 1 + spread * NormalDist().inv_cdf((makers - 0.375) / (makers + 0.25))
 
     def _load(self, strategy: Strategy, *, handed_over: bool) -> _Load:
         costs, (split, compression, _) = self.costs, strategy.storage
