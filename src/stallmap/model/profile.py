@@ -228,8 +228,9 @@ class Profile:
         }
 
     def _run_names(self) -> tuple[str, ...]:
-        columns = (frame["run"].unique(maintain_order=True) for frame in self._stored.values())
-        names = [run for column in columns for run in column]
+        # To take the column out would spell out a lone run's name for each row.
+        distinct = pl.col("run").unique(maintain_order=True)
+        names = [run for frame in self._stored.values() for run in frame.select(distinct)["run"]]
         return tuple(dict.fromkeys([*(part.run for part in self.ranks), *names]))
 
     def _by_rank(self) -> dict[str, dict[tuple[Any, ...], pl.DataFrame]]:
