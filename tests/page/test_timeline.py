@@ -116,6 +116,19 @@ def test_a_tap_selects_and_a_pinch_zooms(open_page, touch):
     expect(page.locator("output")).to_contain_text("25.00 µs shown")
 
 
+def test_only_the_main_button_drags(open_page):
+    page = open_page(viewer.sections(profile_of(Rank().steps(0, 100_000).op("mm", 0, 90_000))))
+    page.get_by_label("Zoom in").click()
+    box, seen = page.locator(CANVAS).bounding_box(), [shown(page)]
+    for button in ("middle", "left"):
+        page.mouse.move(box["x"] + 400, box["y"] + 10)
+        page.mouse.down(button=button)
+        page.mouse.move(box["x"] + 500, box["y"] + 10)
+        page.mouse.up(button=button)
+        seen.append(shown(page))
+    assert seen[0] == seen[1] != seen[2]
+
+
 def view_of(profile):
     (section,) = viewer.sections(profile)
     return section.blocks[0].data

@@ -14,6 +14,8 @@ function timelineInput(canvas, painter, actions) {
   };
 
   canvas.onpointerdown = (event) => {
+    // The menu of another button takes the release, and the bars would then follow the mouse.
+    if (event.button) return;
     const { x } = place(event);
     pointers.set(event.pointerId, { x, from: x, time: painter.timeAt(x) });
     moved = pointers.size > 1;
