@@ -23,6 +23,11 @@ def is_quick(batch_ns: float) -> bool:
     return batch_ns < 2 * TASK_NS
 
 
+def batch_units(batch_size: int, units: float, samples: float) -> int:
+    """How many units give about a batch, where so many `units` gave so many `samples`."""
+    return int(-(-batch_size * units // samples)) if samples > units else batch_size
+
+
 def task_units(unit_ns: float, unit_bytes: float, *, in_trainer: bool) -> float:
     """How many units make a task, where the trainer does some of the tasks or none."""
     most_bytes = _INLINE_BYTES if in_trainer else _TASK_BYTES
@@ -96,6 +101,6 @@ class Pace:
 
     def _stride(self, batch_size: int) -> int:
         """About a batch of samples. Exactly one, where each unit gives one, needs no copying."""
-        if self._samples <= self._units:
-            return 1 if self._fans_out and not self._units else min(batch_size, _MOST_UNITS)
-        return min(-(-batch_size * self._units // self._samples), _MOST_UNITS)
+        if self._fans_out and not self._units:
+            return 1
+        return min(batch_units(batch_size, self._units, self._samples), _MOST_UNITS)

@@ -22,6 +22,7 @@ from stallmap.tune.errors import naming_samples
 from stallmap.tune.loading import batches, transport
 from stallmap.tune.loading.arenas import SlotArena
 from stallmap.tune.loading.memory import Slot
+from stallmap.tune.loading.pace import batch_units
 from stallmap.tune.loading.pieces import Made, Stacker
 from stallmap.tune.loading.pool import Pool
 from stallmap.tune.loading.producer import Assignment
@@ -188,7 +189,7 @@ def _rehearse(recipe: Recipe, grid: Grid, totals: Totals, split: int, meter: Sto
     stages = range(split + 1 if split else 0, last + 1)
     units = sums["outputs", split] if split else len(totals.numbers)
     unit_ns = (sum(sums["wall", stage] for stage in stages) + sums["batching", 0]) / units
-    stride = -(-grid.batch_size * units // max(units, sums["outputs", last]))
+    stride = batch_units(grid.batch_size, units, sums["outputs", last])
     if unit_ns * min(stride, units) > rehearsal.BUDGET_NS:
         return {}
     numbers = set(totals.numbers)

@@ -6,7 +6,7 @@ from mmap import PAGESIZE
 from statistics import NormalDist
 from typing import NamedTuple
 
-from stallmap.tune.loading.pace import is_quick, task_units
+from stallmap.tune.loading.pace import batch_units, is_quick, task_units
 from stallmap.tune.search.costs import Costs
 from stallmap.tune.search.grid import Storage, Strategy
 from stallmap.tune.search.page_cache import Disk
@@ -68,7 +68,7 @@ class Model:
             return here.wall + here.consumer
         cpu, wall, consumer, transfer = self._load(strategy, handed_over=True)
         units = costs.units(split)
-        stride = math.ceil(self.batch_size * units / max(units, costs.samples))
+        stride = batch_units(self.batch_size, units, costs.samples)
         size = task_units(wall / units, costs.total("batch bytes") / units, in_trainer=self.assist)
         tasks = min(units / stride, units / size + workers)
         messages = costs.hand_off_ns * tasks

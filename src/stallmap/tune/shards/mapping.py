@@ -7,11 +7,8 @@ import mmap
 import os
 import resource
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import accumulate
-from operator import call
 
 import numpy as np
 
@@ -27,22 +24,19 @@ _PRESENT, _SWAPPED = 4, 2
 class Mapping:
     def __init__(self, shards: Shards, memory: int | None) -> None:
         """With `memory`, the shards lie end to end in that open file."""
-        self._sizes = sizes = [info.bytes for info in shards.infos]
+        sizes = [info.bytes for info in shards.infos]
         room = sizes if memory is not None else [size + -size % HUGE_PAGE for size in sizes]
         self._region = Region(sum(room))
         self.bytes, self._address = self._region.memory, self._region.address
         starts = list(accumulate(room[:-1], initial=0))
-        self._files: list[tuple[int | str, int]] = []
-        """Each one's descriptor or path, and time of change."""
-        self._ends: list[Callable[[], int]] = []
-        """Each one's present length."""
+        self._files: list[tuple[int | str, int, int]] = []
+        """Each one's descriptor or path, length and time of change."""
         if memory is None:
             for each in zip(shards.paths, starts, sizes, strict=True):
                 self._open(*each)
             self._region.read_in_huge_pages()
         else:
             self._region.overlay(memory, 0, sum(sizes), mmap.MAP_PRIVATE)
-            self._sizes = []
         self._starts = np.array(starts)
         self._firsts = np.array([0, *accumulate(info.records for info in shards.infos)])
         self._indexes = self._starts + [index_start(info) for info in shards.infos]
@@ -66,18 +60,21 @@ class Mapping:
 
     def whole(self, positions: Array) -> bool:
         """Whether these records' files have kept their length. To read a cut one is a bus error."""
-        ends, sizes = self._ends, self._sizes
-        if len(ends) > len(positions):
-            used = set(self._shards_of(positions).tolist())
-            ends, sizes = [ends[at] for at in used], [sizes[at] for at in used]
+        files = self._files
+        if len(files) > len(positions):
+            files = [files[at] for at in set(self._shards_of(positions).tolist())]
         try:
-            return [*map(call, ends)] == sizes
+            for file, size, _ in files:
+                now = os.lseek(file, 0, os.SEEK_END) if type(file) is int else os.stat(file).st_size
+                if now != size:
+                    return False
         except OSError:
             return False
+        return True
 
     def unchanged(self) -> bool:
         try:
-            return all(os.stat(file).st_mtime_ns == modified for file, modified in self._files)
+            return all(os.stat(file).st_mtime_ns == modified for file, _, modified in self._files)
         except OSError:
             return False
 
@@ -112,14 +109,11 @@ class Mapping:
                 raise OSError(f"{path} has the wrong size")
             self._region.overlay(file.fileno(), start, size, mmap.MAP_PRIVATE)
             # Asking by descriptor is several times quicker, but a process gets only so many.
+            held: int | str = path
             if len(self._files) < OPEN_FILES:
                 held = os.dup(file.fileno())
                 weakref.finalize(self, os.close, held)
-                self._ends.append(partial(os.lseek, held, 0, os.SEEK_END))
-                self._files.append((held, state.st_mtime_ns))
-            else:
-                self._ends.append(partial(os.path.getsize, path))
-                self._files.append((path, state.st_mtime_ns))
+        self._files.append((held, size, state.st_mtime_ns))
 
 
 def page_faults() -> int:
